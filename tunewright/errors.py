@@ -1,0 +1,17 @@
+"""The errors that a user can cause."""
+
+
+class TunewrightError(Exception):
+    """Bad input or usage. The message names the cause and, where there is one, the mend."""
+
+
+class ProgramError(TunewrightError):
+    """A program is ill-formed: wrong types or shapes, or an access that may leave its buffer."""
+
+
+class ScheduleError(TunewrightError):
+    """A schedule primitive was refused, or a trace does not fit its program."""
+
+
+class IndexOutOfRangeError(TunewrightError):
+    """An index that was read from data lies outside the tensor that it selects from."""

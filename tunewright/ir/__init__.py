@@ -1,0 +1,70 @@
+"""Tensor programs: how they are written, checked, printed, stored and evaluated."""
+
+from tunewright.ir.builder import (
+    Reduction,
+    Tensor,
+    build_program,
+    compute,
+    const,
+    index_value,
+    lookup,
+    max_over,
+    maximum,
+    min_over,
+    minimum,
+    placeholder,
+    reduce_axis,
+    reduce_over,
+    scan,
+    select,
+    sum_over,
+    when,
+)
+from tunewright.ir.dtypes import DTYPES, Array
+from tunewright.ir.evaluate import evaluate
+from tunewright.ir.expr import Buffer, Expr, Load, call
+from tunewright.ir.index import Condition, Index, Var, flatten_index, unflatten_index
+from tunewright.ir.program import Block, Loop, Program, Stage
+from tunewright.ir.serialize import program_from_json, program_to_json, workload_key
+from tunewright.ir.verify import verify
+
+__all__ = [
+    "DTYPES",
+    "Array",
+    "Block",
+    "Buffer",
+    "Condition",
+    "Expr",
+    "Index",
+    "Load",
+    "Loop",
+    "Program",
+    "Reduction",
+    "Stage",
+    "Tensor",
+    "Var",
+    "build_program",
+    "call",
+    "compute",
+    "const",
+    "evaluate",
+    "flatten_index",
+    "index_value",
+    "lookup",
+    "max_over",
+    "maximum",
+    "min_over",
+    "minimum",
+    "placeholder",
+    "program_from_json",
+    "program_to_json",
+    "reduce_axis",
+    "reduce_over",
+    "scan",
+    "select",
+    "sum_over",
+    "unflatten_index",
+    "verify",
+    "when",
+    "workload_key",
+]

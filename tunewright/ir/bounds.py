@@ -1,0 +1,98 @@
+"""What can be shown about the values of an index: its bounds under facts, and the region it sweeps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+
+from tunewright.ir.index import ZERO, Atom, Division, Index, Quotient, Var
+
+
+def lower_bound(index: Index, facts: Sequence[Index] = ()) -> int:
+    """A value that `index` never falls below wherever all `facts` are zero or more."""
+    if not facts:
+        return index.low
+    best = _lower_bound_by_atoms(index, facts)
+    # Taking away a positive multiple of a fact can only lower the value, and may cancel terms.
+    for fact in sorted(facts, key=lambda fact: -len(fact.terms)):
+        shared = (atom for atom in fact.terms if atom in index.terms)
+        for multiple in sorted({index.terms[atom] // fact.terms[atom] for atom in shared}):
+            if multiple > 0:
+                smaller = index - fact * multiple
+                if (bound := _lower_bound_by_atoms(smaller, facts)) > best:
+                    return max(bound, lower_bound(smaller, [other for other in facts if other is not fact]))
+    return best
+
+
+def upper_bound(index: Index, facts: Sequence[Index] = ()) -> int:
+    return -lower_bound(-index, facts) if facts else index.high
+
+
+def _lower_bound_by_atoms(index: Index, facts: Sequence[Index]) -> int:
+    total = index.constant
+    for atom, factor in index.terms.items():
+        low, high = _atom_bounds(atom, facts)
+        total += factor * (low if factor > 0 else high)
+    return total
+
+
+def _atom_bounds(atom: Atom, facts: Sequence[Index]) -> tuple[int, int]:
+    low, high = atom.low, atom.high
+    if isinstance(atom, Quotient):
+        low = lower_bound(atom.dividend, facts) // atom.divisor
+        high = upper_bound(atom.dividend, facts) // atom.divisor
+    for fact in facts:
+        factor = fact.terms.get(atom, 0)
+        if factor > 0:
+            low = max(low, atom.high - fact.high // factor)
+        elif factor < 0:
+            high = min(high, atom.low + fact.high // -factor)
+    return low, high
+
+
+@dataclass(frozen=True)
+class Span:
+    """`extent` consecutive values, starting at `base`."""
+
+    base: Index
+    extent: int
+
+
+def sweep(index: Index, moving: Set[Var]) -> Span:
+    """A span that holds every value of `index` while the `moving` variables run and the rest stand."""
+    standing: dict[Atom, int] = {}
+    shift, low, high = ZERO, index.constant, index.constant
+    for atom, factor in index.terms.items():
+        if isinstance(atom, Var | Division) and atom.variables.isdisjoint(moving) and _is_computed(atom):
+            standing[atom] = factor
+            continue
+        least, most = atom.low, atom.high
+        if isinstance(atom, Quotient):
+            inner = sweep(atom.dividend, moving)
+            steps = ((inner.base % atom.divisor).high + inner.extent - 1) // atom.divisor
+            if steps < most - least:
+                shift, least, most = shift + inner.base // atom.divisor * factor, 0, steps
+        low += factor * (least if factor > 0 else most)
+        high += factor * (most if factor > 0 else least)
+    base = Index(standing, low)
+    return Span(base if shift is ZERO else base + shift, high - low + 1)
+
+
+def _is_computed(atom: Atom) -> bool:
+    """Whether an atom follows from loop variables alone, without reading data."""
+    return not isinstance(atom, Division) or all(isinstance(part, Var | Division) for part in atom.dividend.atoms())
+
+
+def covering_span(spans: Iterable[Span], size: int) -> Span:
+    """One span that holds all `spans` of a dimension; the whole dimension if nothing smaller does."""
+    first, *others = spans
+    low, high = first.base.constant, first.base.constant + first.extent
+    for span in others:
+        if span.base.terms != first.base.terms:
+            return Span(ZERO, size)
+        low, high = min(low, span.base.constant), max(high, span.base.constant + span.extent)
+    if not first.base.terms:
+        low, high = max(low, 0), min(high, size)
+    if high - low >= size:
+        return Span(ZERO, size)
+    return Span(Index(first.base.terms, low), max(high - low, 0))

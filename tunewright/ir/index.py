@@ -1,0 +1,359 @@
+"""Indices in normal form: a constant plus integer multiples of atoms.
+
+A variable knows its own extent, so every index has bounds without any context, and division can
+simplify as it is built.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, SupportsIndex
+
+from tunewright.errors import ProgramError
+
+if TYPE_CHECKING:
+    from tunewright.ir.expr import Expr
+
+
+class Atom:
+    """An integer from `low` to `high` that the normal form does not look into."""
+
+    __slots__ = ("high", "low", "variables")
+    low: int
+    high: int
+    variables: frozenset[Var]
+
+
+class Var(Atom):
+    """Counts from 0 up to `extent`. Two variables are equal only if they are the same object."""
+
+    __slots__ = ("extent", "index", "name")
+
+    def __init__(self, name: str, extent: int) -> None:
+        self.name, self.extent = name, extent
+        self.low, self.high = 0, max(extent - 1, 0)
+        self.variables = frozenset((self,))
+        self.index = Index({self: 1})
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Division(Atom):
+    __slots__ = ("_hash", "dividend", "divisor")
+
+    def __init__(self, dividend: Index, divisor: int, low: int, high: int) -> None:
+        self.dividend, self.divisor, self.low, self.high = dividend, divisor, low, high
+        self.variables = dividend.variables
+        self._hash = hash((dividend, divisor))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.divisor == other.divisor and self.dividend == other.dividend
+
+
+class Quotient(Division):
+    """Floor division by a positive constant."""
+
+    __slots__ = ()
+
+    def __init__(self, dividend: Index, divisor: int) -> None:
+        super().__init__(dividend, divisor, dividend.low // divisor, dividend.high // divisor)
+
+
+class Remainder(Division):
+    """What floor division by a positive constant leaves; never negative."""
+
+    __slots__ = ()
+
+    def __init__(self, dividend: Index, divisor: int) -> None:
+        super().__init__(dividend, divisor, 0, divisor - 1)
+
+
+class Lookup(Atom):
+    """An index read from data. It is checked against `extent` at run time."""
+
+    __slots__ = ("extent", "value")
+
+    def __init__(self, value: Expr, extent: int, variables: frozenset[Var]) -> None:
+        self.value, self.extent, self.variables = value, extent, variables
+        self.low, self.high = 0, max(extent - 1, 0)
+
+
+class Index:
+    """Immutable. `==` compares structure; `<`, `<=`, `>` and `>=` make a `Condition`."""
+
+    __slots__ = ("_hash", "_variables", "constant", "high", "low", "terms")
+
+    def __init__(self, terms: dict[Atom, int], constant: int = 0) -> None:
+        self.terms, self.constant = terms, constant
+        low = high = constant
+        for atom, factor in terms.items():
+            if factor > 0:
+                low += factor * atom.low
+                high += factor * atom.high
+            else:
+                low += factor * atom.high
+                high += factor * atom.low
+        self.low, self.high = low, high
+        self._hash: int | None = None
+        self._variables: frozenset[Var] | None = None
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        if self._variables is None:
+            self._variables = frozenset().union(*[atom.variables for atom in self.terms])
+        return self._variables
+
+    @property
+    def as_var(self) -> Var | None:
+        """The variable that this index is, if it is nothing more."""
+        if self.constant == 0 and len(self.terms) == 1:
+            ((atom, factor),) = self.terms.items()
+            if factor == 1 and isinstance(atom, Var):
+                return atom
+        return None
+
+    def stride(self, var: Var) -> int | None:
+        """How far the index moves in one step of `var`, or None if the steps differ."""
+        if any(atom is not var and var in atom.variables for atom in self.terms):
+            return None
+        return self.terms.get(var, 0)
+
+    def atoms(self) -> Iterator[Atom]:
+        """Every atom, those inside divisions too."""
+        for atom in self.terms:
+            yield atom
+            if isinstance(atom, Division):
+                yield from atom.dividend.atoms()
+
+    def substitute(self, values: Mapping[Var, Index], lookups: Callable[[Lookup], Index] | None = None) -> Index:
+        """Replace variables by indices. `lookups` rewrites the parts that are read from data."""
+        if lookups is None and self.variables.isdisjoint(values):
+            return self
+        parts = []
+        for atom, factor in self.terms.items():
+            if isinstance(atom, Var):
+                part = values.get(atom, atom.index)
+            elif isinstance(atom, Division):
+                dividend = atom.dividend.substitute(values, lookups)
+                if dividend is atom.dividend:
+                    part = Index({atom: 1})
+                else:
+                    part = dividend // atom.divisor if isinstance(atom, Quotient) else dividend % atom.divisor
+            else:
+                assert lookups is not None and isinstance(atom, Lookup)
+                part = lookups(atom)
+            parts.append((part, factor))
+        return weighted_sum(parts, self.constant)
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((frozenset(self.terms.items()), self.constant))
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+
+    def __add__(self, other: IndexLike) -> Index:
+        return _sum(((self, 1), (as_index(other), 1)), 0)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: IndexLike) -> Index:
+        return _sum(((self, 1), (as_index(other), -1)), 0)
+
+    def __rsub__(self, other: IndexLike) -> Index:
+        return as_index(other) - self
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __mul__(self, factor: SupportsIndex) -> Index:
+        return _sum(((self, _whole_number(factor)),), 0)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, divisor: SupportsIndex) -> Index:
+        return _quotient(self, _divisor(divisor))
+
+    def __mod__(self, divisor: SupportsIndex) -> Index:
+        return _remainder(self, _divisor(divisor))
+
+    def __ge__(self, other: IndexLike) -> Condition:
+        return Condition((self - other,))
+
+    def __gt__(self, other: IndexLike) -> Condition:
+        return Condition((self - other - 1,))
+
+    def __le__(self, other: IndexLike) -> Condition:
+        return Condition((other - self,))
+
+    def __lt__(self, other: IndexLike) -> Condition:
+        return Condition((other - self - 1,))
+
+    def equals(self, other: IndexLike) -> Condition:
+        return (self >= other) & (self <= other)
+
+    def within(self, start: IndexLike, stop: IndexLike) -> Condition:
+        return (self >= start) & (self < stop)
+
+    def __repr__(self) -> str:
+        from tunewright.ir.printer import format_index
+
+        return format_index(self)
+
+
+IndexLike = Index | int
+ZERO = Index({})
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Holds where every one of `tests` is zero or more. Join conditions with `&`."""
+
+    tests: tuple[Index, ...] = ()
+
+    def __and__(self, other: Condition) -> Condition:
+        return Condition(self.tests + other.tests)
+
+    def __bool__(self) -> bool:
+        raise ProgramError("A condition on indices has no truth value. Use when(), and join with &.")
+
+
+def as_index(value: IndexLike) -> Index:
+    return value if isinstance(value, Index) else Index({}, _whole_number(value))
+
+
+def weighted_sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
+    """The sum of index * weight, with quotients and remainders that belong together joined again."""
+    total = _sum(parts, constant)
+    while (joined := _join_divisions(total)) is not None:
+        total = joined
+    return total
+
+
+def row_major_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[position + 1 :]) for position in range(len(shape))]
+
+
+def flatten_index(indices: Sequence[IndexLike], shape: Sequence[int]) -> Index:
+    """The row-major offset of an element."""
+    return weighted_sum(zip(map(as_index, indices), row_major_strides(shape), strict=True))
+
+
+def unflatten_index(offset: Index, shape: Sequence[int]) -> tuple[Index, ...]:
+    """The element at a row-major offset that lies inside `shape`."""
+    if 0 in shape:
+        return (ZERO,) * len(shape)
+    quotients = [offset // stride for stride in row_major_strides(shape)]
+    return tuple(
+        quotient % extent if position or extent == 1 else quotient
+        for position, (quotient, extent) in enumerate(zip(quotients, shape, strict=True))
+    )
+
+
+def _whole_number(value: SupportsIndex) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ProgramError(
+            f"An index combines with whole numbers only, not with {value!r}. "
+            "Use index_value() to compute with an index, and lookup() to index with data."
+        ) from None
+
+
+def _divisor(value: SupportsIndex) -> int:
+    divisor = _whole_number(value)
+    if divisor <= 0:
+        raise ProgramError(f"An index can be divided by a positive constant only, not by {divisor}.")
+    return divisor
+
+
+def _sum(parts: Iterable[tuple[Index, int]], constant: int) -> Index:
+    terms: dict[Atom, int] = {}
+    for index, weight in parts:
+        constant += index.constant * weight
+        for atom, factor in index.terms.items():
+            total = terms.get(atom, 0) + factor * weight
+            if total:
+                terms[atom] = total
+            else:
+                terms.pop(atom, None)
+    return Index(terms, constant)
+
+
+def _take_multiples(index: Index, divisor: int) -> tuple[Index, Index]:
+    """(whole, rest) such that index = whole * divisor + rest."""
+    whole: dict[Atom, int] = {}
+    rest: dict[Atom, int] = {}
+    constant = index.constant
+    for atom, factor in index.terms.items():
+        if factor % divisor == 0:
+            whole[atom] = factor // divisor
+        elif atom.low == atom.high:
+            constant += factor * atom.low
+        else:
+            rest[atom] = factor
+    return Index(whole, constant // divisor), Index(rest, constant % divisor)
+
+
+def _take_digit(index: Index, divisor: int) -> tuple[int, Index, Index] | None:
+    """(base, upper, digit) such that index = upper * base + digit, 0 <= digit < base, base | divisor."""
+    for base in sorted({math.gcd(factor, divisor) for factor in index.terms.values()} - {1}, reverse=True):
+        upper, digit = _take_multiples(index, base)
+        carry = digit.low // base
+        if carry == digit.high // base:
+            return base, upper + carry, digit - carry * base
+    return None
+
+
+def _quotient(index: Index, divisor: int) -> Index:
+    if divisor == 1:
+        return index
+    whole, rest = _take_multiples(index, divisor)
+    if rest.low // divisor == rest.high // divisor:
+        return whole + rest.low // divisor
+    if digits := _take_digit(rest, divisor):
+        return whole + _quotient(digits[1], divisor // digits[0])
+    if len(rest.terms) == 1:
+        ((atom, factor),) = rest.terms.items()
+        if factor == 1 and isinstance(atom, Quotient):
+            return whole + _quotient(atom.dividend + rest.constant * atom.divisor, atom.divisor * divisor)
+    return whole + Index({Quotient(rest, divisor): 1})
+
+
+def _remainder(index: Index, divisor: int) -> Index:
+    _, rest = _take_multiples(index, divisor)
+    if rest.low // divisor == rest.high // divisor:
+        return rest - rest.low // divisor * divisor
+    if digits := _take_digit(rest, divisor):
+        base, upper, digit = digits
+        return _remainder(upper, divisor // base) * base + digit
+    if len(rest.terms) == 1:
+        ((atom, factor),) = rest.terms.items()
+        if factor == 1 and isinstance(atom, Remainder) and atom.divisor % divisor == 0:
+            return _remainder(atom.dividend + rest.constant, divisor)
+    return Index({Remainder(rest, divisor): 1})
+
+
+def _join_divisions(index: Index) -> Index | None:
+    """Turn one `x // c * c + x % c` back into `x`, or return None if there is none."""
+    for atom, factor in index.terms.items():
+        if not isinstance(atom, Remainder) or len(index.terms) == 1:
+            continue
+        quotient = atom.dividend // atom.divisor
+        scale = factor * atom.divisor
+        if all(index.terms.get(part) == weight * scale for part, weight in quotient.terms.items()):
+            return _sum(((index, 1), (Index({atom: 1}), -factor), (quotient, -scale), (atom.dividend, factor)), 0)
+        for upper, weight in index.terms.items():
+            if weight == scale and isinstance(upper, Remainder) and upper.dividend == quotient:
+                joined = atom.dividend % (atom.divisor * upper.divisor)
+                if sum(isinstance(part, Remainder) for part in joined.terms) < 2:
+                    return _sum(((index, 1), (Index({atom: factor, upper: scale}), -1), (joined, factor)), 0)
+    return None

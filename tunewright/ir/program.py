@@ -1,0 +1,229 @@
+"""A program: one immutable tree of loops, with blocks bound to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from tunewright.ir.expr import Buffer, Call, Expr, Load, Reducer
+from tunewright.ir.index import Atom, Index, Var
+from tunewright.ir.rewrite import nodes
+
+AxisKind = Literal["spatial", "reduce", "scan"]
+LoopKind = Literal["serial", "parallel", "vectorized", "unrolled"]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """What a block computes, whatever its loops: `buffer[spatial] = value`, combined over `reduce`.
+
+    With a `scan` axis (one of `spatial`), each element is combined with the one before it on that axis.
+    """
+
+    buffer: Buffer
+    spatial: tuple[Var, ...]
+    value: Expr
+    reducer: Reducer | None = None
+    reduce: tuple[Var, ...] = ()
+    scan: Var | None = None
+
+    @property
+    def axes(self) -> tuple[Var, ...]:
+        return self.spatial + self.reduce
+
+    def kind_of(self, axis: Var) -> AxisKind:
+        return "scan" if axis is self.scan else "reduce" if axis in self.reduce else "spatial"
+
+    @cached_property
+    def nodes(self) -> list[Expr]:
+        return nodes(self.value)
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [node for node in self.nodes if isinstance(node, Load)]
+
+    @cached_property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(load.buffer for load in self.loads))
+
+    @cached_property
+    def iterations(self) -> int:
+        return math.prod(axis.extent for axis in self.axes)
+
+    @cached_property
+    def operations(self) -> int:
+        """Arithmetic operations for one iteration, the reducer's included."""
+        return sum(isinstance(node, Call) for node in self.nodes) + (self.reducer is not None)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A stage placed under loops. It runs where every `guard` is zero or more.
+
+    `bindings` give each of the stage's axes in terms of the loops around the block.
+    """
+
+    name: str
+    stage: Stage
+    bindings: tuple[Index, ...]
+    guard: tuple[Index, ...] = ()
+
+    @cached_property
+    def axis_values(self) -> dict[Var, Index]:
+        return dict(zip(self.stage.axes, self.bindings, strict=True))
+
+    @property
+    def store_indices(self) -> tuple[Index, ...]:
+        return self.bindings[: len(self.stage.spatial)]
+
+    @cached_property
+    def accesses(self) -> list[tuple[Buffer, tuple[Index, ...]]]:
+        """What the block reads, in terms of its loops. An index read from data keeps its own axes."""
+        values = self.axis_values
+        return [
+            (
+                load.buffer,
+                tuple([index.substitute(values, _keep if load.operands else None) for index in load.indices]),
+            )
+            for load in self.stage.loads
+        ]
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self,)
+
+
+def _keep(lookup: Atom) -> Index:
+    return Index({lookup: 1})
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """`role` is the kind of axis that the loop came from, for the block that it was made for."""
+
+    var: Var
+    body: tuple[Node, ...]
+    role: AxisKind = "spatial"
+    kind: LoopKind = "serial"
+
+    @property
+    def extent(self) -> int:
+        return self.var.extent
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        return tuple([block for node in self.body for block in node.blocks])
+
+
+Node = Loop | Block
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a buffer lies in memory: each dimension is cut into tiles, and the pieces are put in `order`.
+
+    A dimension with a tile of 0 stays one piece. Any other becomes two: the tile's number, and the place
+    in the tile. `order` lists the pieces, counted from the left, from outermost to innermost.
+    """
+
+    tiles: tuple[int, ...]
+    order: tuple[int, ...]
+
+    def shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        pieces: list[int] = []
+        for extent, tile in zip(shape, self.tiles, strict=True):
+            pieces += (-(-extent // tile), tile) if tile else (extent,)
+        return tuple(pieces[position] for position in self.order)
+
+    def indices(self, indices: Sequence[Index]) -> tuple[Index, ...]:
+        pieces: list[Index] = []
+        for index, tile in zip(indices, self.tiles, strict=True):
+            pieces += (index // tile, index % tile) if tile else (index,)
+        return tuple(pieces[position] for position in self.order)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """`constants` are the inputs that stay the same from call to call, and so may be packed once."""
+
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    body: tuple[Node, ...]
+    constants: frozenset[Buffer] = frozenset()
+    layouts: Mapping[Buffer, Layout] = field(default_factory=dict)
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        """In the order in which they first run, so producers come before their consumers."""
+        return tuple([block for node in self.body for block in node.blocks])
+
+    @cached_property
+    def prepared(self) -> frozenset[Buffer]:
+        """The buffers that follow from constants alone. They are computed once, ahead of all calls."""
+        known = set(self.constants)
+        for node in self.body:
+            stage = node.blocks[0].stage
+            is_temporary = len(node.blocks) == 1 and stage.buffer not in self.outputs
+            if is_temporary and stage.reads and known.issuperset(stage.reads):
+                known.add(stage.buffer)
+        return frozenset(known - self.constants)
+
+    @property
+    def flops(self) -> int:
+        """Arithmetic operations in one call; a multiply-add counts as two."""
+        stages = (block.stage for block in self.blocks if block.stage.buffer not in self.prepared)
+        return sum(stage.iterations * stage.operations for stage in stages)
+
+    def walk(self) -> Iterator[tuple[Block, tuple[Loop, ...]]]:
+        """Each block with the loops around it, outermost first."""
+        return walk(self.body)
+
+    def __str__(self) -> str:
+        from tunewright.ir.printer import format_program
+
+        return format_program(self)
+
+
+def walk(body: Iterable[Node], around: tuple[Loop, ...] = ()) -> Iterator[tuple[Block, tuple[Loop, ...]]]:
+    for node in body:
+        if isinstance(node, Block):
+            yield node, around
+        else:
+            yield from walk(node.body, (*around, node))
+
+
+def wrap(block: Block, loops: Iterable[tuple[Var, AxisKind]]) -> Node:
+    """Put serial loops around a block, the first outermost."""
+    node: Node = block
+    for var, role in reversed(list(loops)):
+        node = Loop(var, (node,), role)
+    return node
+
+
+def plain_nest(name: str, stage: Stage) -> Node:
+    """A stage under one serial loop for each of its axes."""
+    loops = [(Var(axis.name, axis.extent), stage.kind_of(axis)) for axis in stage.axes]
+    return wrap(Block(name, stage, tuple(var.index for var, _ in loops)), loops)
+
+
+def unique_name(name: str, taken: Iterable[str]) -> str:
+    used, candidate, number = set(taken), name, 1
+    while candidate in used:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate
+
+
+def program_of_stages(
+    inputs: Iterable[Buffer], outputs: Iterable[Buffer], stages: Iterable[Stage], constants: Iterable[Buffer]
+) -> Program:
+    """An unscheduled program. Each block is named after the buffer that it writes."""
+    body: list[Node] = []
+    names: set[str] = set()
+    for stage in stages:
+        names.add(name := unique_name(stage.buffer.name, names))
+        body.append(plain_nest(name, stage))
+    return Program(tuple(inputs), tuple(outputs), tuple(body), frozenset(constants))

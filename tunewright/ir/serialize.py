@@ -1,0 +1,247 @@
+"""Programs as versioned JSON, and the key that identifies a workload.
+
+Only what the blocks compute is stored. A schedule is stored apart from it, as a trace.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from tunewright.errors import ProgramError
+from tunewright.ir.builder import select
+from tunewright.ir.expr import (
+    MAX_RANK,
+    REDUCERS,
+    Buffer,
+    Call,
+    Const,
+    Expr,
+    IndexValue,
+    Load,
+    When,
+    call,
+    checked_shape,
+    choose,
+    same_type,
+)
+from tunewright.ir.index import Atom, Division, Index, Lookup, Quotient, Var, weighted_sum
+from tunewright.ir.program import Program, Stage, program_of_stages
+from tunewright.ir.rewrite import checked_index
+from tunewright.ir.verify import verify
+
+FORMAT = "tunewright.program"
+VERSION = 1
+MAX_BLOCKS = 256
+MAX_NODES = 20_000
+MAX_INDEX_DEPTH = 16
+MAX_NAME_LENGTH = 1024
+
+Item = TypeVar("Item")
+
+
+def program_to_json(program: Program) -> dict[str, Any]:
+    stages = [block.stage for block in program.blocks]
+    buffers = [*program.inputs, *(stage.buffer for stage in stages)]
+    numbers = {buffer: number for number, buffer in enumerate(buffers)}
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "inputs": [
+            {
+                "name": buffer.name,
+                "shape": list(buffer.shape),
+                "dtype": buffer.dtype,
+                "constant": buffer in program.constants,
+            }
+            for buffer in program.inputs
+        ],
+        "blocks": [_StageWriter(stage, numbers).document() for stage in stages],
+        "outputs": [numbers[buffer] for buffer in program.outputs],
+    }
+
+
+def workload_key(program: Program) -> str:
+    """A digest of what a program computes. Names play no part; which inputs are constant does."""
+    document = program_to_json(program)
+    structure = [
+        [[entry["shape"], entry["dtype"], entry["constant"]] for entry in document["inputs"]],
+        [[entry[part] for part in ("shape", "reduce", "reducer", "scan", "nodes")] for entry in document["blocks"]],
+        document["outputs"],
+    ]
+    return hashlib.sha256(json.dumps(structure, separators=(",", ":")).encode()).hexdigest()[:32]
+
+
+def program_from_json(document: Any) -> Program:
+    """Read and verify a program. Whatever is wrong with the document, the error is a `ProgramError`."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ProgramError(f'This is not a program: expected a JSON object with "format": "{FORMAT}".')
+    if document.get("version") != VERSION:
+        raise ProgramError(
+            f"This program has format version {document.get('version')!r}; this release reads version {VERSION}."
+        )
+    try:
+        program = _read_program(document)
+    except KeyError as error:
+        raise ProgramError(f"The program is malformed: {error} is missing or unknown.") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ProgramError(f"The program is malformed: {error}.") from None
+    verify(program)
+    return program
+
+
+class _StageWriter:
+    """Lists a stage's expression as nodes that refer to earlier ones. Equal nodes are listed once."""
+
+    def __init__(self, stage: Stage, buffers: dict[Buffer, int]) -> None:
+        self.stage, self.buffers = stage, buffers
+        self.axes = {axis: number for number, axis in enumerate(stage.axes)}
+        self.numbers: dict[Expr, int] = {}
+
+    def document(self) -> dict[str, Any]:
+        stage = self.stage
+        entries: list[Any] = []
+        known: dict[str, int] = {}
+        for node in stage.nodes:
+            entry = self.node(node)
+            self.numbers[node] = known.setdefault(repr(entry), len(entries))
+            if self.numbers[node] == len(entries):
+                entries.append(entry)
+        return {
+            "name": stage.buffer.name,
+            "axes": [axis.name for axis in stage.axes],
+            "shape": list(stage.buffer.shape),
+            "reduce": [axis.extent for axis in stage.reduce],
+            "reducer": stage.reducer and stage.reducer.name,
+            "scan": stage.scan and self.axes[stage.scan],
+            "nodes": entries,
+        }
+
+    def node(self, node: Expr) -> list[Any]:
+        if isinstance(node, Const):
+            return ["const", node.dtype, node.value if math.isfinite(node.value) else str(node.value)]
+        if isinstance(node, Load):
+            return ["load", self.buffers[node.buffer], [self.index(index) for index in node.indices]]
+        if isinstance(node, IndexValue):
+            return ["index", self.index(node.index)]
+        if isinstance(node, When):
+            tests = [self.index(test) for test in node.tests]
+            return ["when", tests, self.numbers[node.then], self.numbers[node.otherwise]]
+        assert isinstance(node, Call)
+        operands = [self.numbers[operand] for operand in node.operands]
+        return ["cast", node.dtype, *operands] if node.operation == "cast" else [node.operation, *operands]
+
+    def index(self, index: Index) -> list[Any]:
+        terms = [[factor, *self.atom(atom)] for atom, factor in index.terms.items()]
+        return [index.constant, *sorted(terms, key=repr)]
+
+    def atom(self, atom: Atom) -> list[Any]:
+        if isinstance(atom, Var):
+            return ["axis", self.axes[atom]]
+        if isinstance(atom, Lookup):
+            return ["lookup", self.numbers[atom.value], atom.extent]
+        assert isinstance(atom, Division)
+        return ["//" if isinstance(atom, Quotient) else "%", self.index(atom.dividend), atom.divisor]
+
+
+def _read_program(document: dict[str, Any]) -> Program:
+    entries = _typed(document["blocks"], list)
+    if len(entries) > MAX_BLOCKS or len(_typed(document["inputs"], list)) > MAX_NODES:
+        raise ProgramError(f"A program may have at most {MAX_BLOCKS} blocks and {MAX_NODES} inputs.")
+    if sum(len(entry["nodes"]) for entry in entries) > MAX_NODES:
+        raise ProgramError(f"A program may have at most {MAX_NODES} expression nodes.")
+    inputs = [Buffer(_name(entry["name"]), entry["shape"], entry["dtype"]) for entry in document["inputs"]]
+    constants = [
+        buffer for buffer, entry in zip(inputs, document["inputs"], strict=True) if _typed(entry["constant"], bool)
+    ]
+    buffers = list(inputs)
+    stages = []
+    for entry in entries:
+        stages.append(_StageReader(entry, buffers).stage())
+        buffers.append(stages[-1].buffer)
+    outputs = [_earlier(buffers, number) for number in _typed(document["outputs"], list)]
+    return program_of_stages(inputs, outputs, stages, constants)
+
+
+class _StageReader:
+    def __init__(self, entry: dict[str, Any], buffers: list[Buffer]) -> None:
+        self.entry, self.buffers = entry, buffers
+        self.name = _name(entry["name"])
+        self.shape = checked_shape(self.name, entry["shape"])
+        if len(entry["reduce"]) > MAX_RANK:
+            raise ProgramError(f'"{self.name}" reduces over more than {MAX_RANK} axes.')
+        extents = self.shape + tuple(checked_shape(self.name, [extent])[0] for extent in entry["reduce"])
+        self.axes = tuple(Var(_name(name), extent) for name, extent in zip(entry["axes"], extents, strict=True))
+        self.nodes: list[Expr] = []
+
+    def stage(self) -> Stage:
+        for node in self.entry["nodes"]:
+            self.nodes.append(self.node(*_typed(node, list)))
+        value = _earlier(self.nodes, len(self.nodes) - 1)
+        spatial, reduce = self.axes[: len(self.shape)], self.axes[len(self.shape) :]
+        scan = None if self.entry["scan"] is None else _earlier(spatial, self.entry["scan"])
+        reducer = None if self.entry["reducer"] is None else REDUCERS[self.entry["reducer"]]
+        if bool(reduce) + bool(scan) != bool(reducer):
+            raise ProgramError(f'"{self.name}" needs a reducer together with either reduction axes or a scan.')
+        return Stage(Buffer(self.name, self.shape, value.dtype), spatial, value, reducer, reduce, scan)
+
+    def node(self, kind: str, *parts: Any) -> Expr:
+        if kind == "const":
+            dtype, value = parts
+            return Const(float(value) if value in ("inf", "-inf", "nan") else value, dtype)
+        if kind == "load":
+            buffer, indices = parts
+            return _earlier(self.buffers, buffer)[[self.index(index) for index in indices]]
+        if kind == "index":
+            (index,) = parts
+            return IndexValue(self.index(index))
+        if kind == "when":
+            tests, then, otherwise = parts
+            sides = same_type(kind, [_earlier(self.nodes, then), _earlier(self.nodes, otherwise)])
+            return choose(map(self.index, tests), *sides)
+        if kind == "cast":
+            dtype, operand = parts
+            return _earlier(self.nodes, operand).astype(dtype)
+        operands = [_earlier(self.nodes, number) for number in parts]
+        return select(*operands) if kind == "select" else call(kind, *operands)
+
+    def index(self, entry: Any, depth: int = 0) -> Index:
+        if depth > MAX_INDEX_DEPTH:
+            raise ProgramError(f'An index of "{self.name}" is nested more than {MAX_INDEX_DEPTH} deep.')
+        constant, *terms = _typed(entry, list)
+        parts = [(self.atom(depth, *atom), _typed(factor, int)) for factor, *atom in terms]
+        return weighted_sum(parts, _typed(constant, int))
+
+    def atom(self, depth: int, kind: str, operand: Any, size: Any = None) -> Index:
+        if kind == "axis":
+            return _earlier(self.axes, operand).index
+        if kind == "lookup":
+            value = _earlier(self.nodes, operand)
+            if value.dtype != "int64":
+                raise ValueError(f"a lookup reads {value.dtype}, not int64")
+            return checked_index(value, checked_shape("lookup", [size])[0])
+        if kind not in ("//", "%"):
+            raise KeyError(kind)
+        dividend = self.index(operand, depth + 1)
+        return dividend // _typed(size, int) if kind == "//" else dividend % _typed(size, int)
+
+
+def _typed(value: Any, kind: type[Item]) -> Item:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
+    return value
+
+
+def _name(value: Any) -> str:
+    if len(_typed(value, str).encode()) > MAX_NAME_LENGTH:
+        raise ValueError(f"a name is longer than {MAX_NAME_LENGTH} bytes")
+    return str(value)
+
+
+def _earlier(items: Sequence[Item], number: Any) -> Item:
+    if not 0 <= _typed(number, int) < len(items):
+        raise ValueError(f"the reference {number} points to nothing before it")
+    return items[int(number)]

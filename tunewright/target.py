@@ -1,0 +1,185 @@
+"""The CPU as data: what to generate code for, and the sizes that schedules are fitted to."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import functools
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tunewright.errors import TunewrightError
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    features: tuple[str, ...]
+    vector_bits: int
+    vector_registers: int
+    has_fma: bool
+
+
+# Code uses these features and no others, so they are exactly what a machine needs to run it.
+INSTRUCTION_SETS = {
+    "avx512": InstructionSet(("avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"), 512, 32, True),
+    "avx2": InstructionSet(("avx2", "fma"), 256, 16, True),
+    "neon": InstructionSet(("neon",), 128, 32, True),
+    "baseline": InstructionSet((), 128, 16, False),
+}
+
+_KNOWN_CPUS = {
+    ("x86_64", "avx512"): "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server "
+    "tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+    ("x86_64", "avx2"): "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake "
+    "sierraforest znver1 znver2 znver3",
+    ("x86_64", "baseline"): "x86-64 x86-64-v2 nehalem westmere sandybridge ivybridge goldmont tremont",
+    ("aarch64", "neon"): "generic cortex-a53 cortex-a55 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 "
+    "neoverse-n2 neoverse-v1 neoverse-v2 ampere1 apple-m1 apple-m2 apple-m3 apple-m4",
+}
+_ALIASES = {
+    "avx512": "x86-64-v4",
+    "avx2": "x86-64-v3",
+    "baseline": "x86-64",
+    "x86_64": "x86-64",
+    "neon": "generic",
+    "aarch64": "generic",
+    "arm64": "generic",
+}
+_LLVM_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A CPU and a thread count. `cpu` steers instruction scheduling; `isa` decides what is emitted."""
+
+    triple: str
+    cpu: str
+    isa: str
+    threads: int
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    l3_bytes: int = 8 << 20
+
+    def __post_init__(self) -> None:
+        # Both names reach LLVM text, and a target may have come over the network.
+        for name in (self.triple, self.cpu):
+            if not isinstance(name, str) or not _LLVM_NAME.fullmatch(name):
+                raise TunewrightError(f"{name!r} is not the name of an LLVM triple or CPU.")
+        if not isinstance(self.isa, str) or self.isa not in INSTRUCTION_SETS:
+            raise TunewrightError(f"Unknown instruction set {self.isa!r}. Choices: {', '.join(INSTRUCTION_SETS)}.")
+        if type(self.threads) is not int or not 1 <= self.threads <= MAX_THREADS:
+            raise TunewrightError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {self.threads!r}.")
+        for size in (self.l1_bytes, self.l2_bytes, self.l3_bytes):
+            if type(size) is not int or not 1 << 10 <= size <= 1 << 40:
+                raise TunewrightError(f"{size!r} is not the size of a cache in bytes.")
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.split("-")[0].replace("arm64", "aarch64")
+
+    @property
+    def key(self) -> str:
+        """What records are filed under. Machines with equal keys share their timings."""
+        return f"{self.architecture}-{self.cpu}-{self.isa}-{self.threads}t"
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return INSTRUCTION_SETS[self.isa].features
+
+    @property
+    def vector_bits(self) -> int:
+        return INSTRUCTION_SETS[self.isa].vector_bits
+
+    @property
+    def vector_registers(self) -> int:
+        return INSTRUCTION_SETS[self.isa].vector_registers
+
+    @property
+    def has_fma(self) -> bool:
+        return INSTRUCTION_SETS[self.isa].has_fma
+
+    def lanes(self, item_bytes: int) -> int:
+        return self.vector_bits // (8 * item_bytes)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @staticmethod
+    def from_json(document: Any) -> Target:
+        try:
+            return Target(**document)
+        except TypeError as error:
+            raise TunewrightError(f"This is not a target: {error}.") from None
+
+    @staticmethod
+    def host(threads: int | None = None) -> Target:
+        """This machine. `threads` defaults to the usable cores."""
+        return dataclasses.replace(_host(), threads=usable_cores() if threads is None else threads)
+
+    @staticmethod
+    def named(name: str, threads: int | None = None) -> Target:
+        """`host`, an instruction set (`avx2`), an LLVM CPU (`neoverse-n1`), or `TRIPLE:CPU` for any other."""
+        host = Target.host(threads)
+        name = name.strip().lower()
+        if name in ("host", "native", host.cpu):
+            return host
+        if ":" in name:
+            triple, _, cpu = name.partition(":")
+            isa = "neon" if triple.startswith(("aarch64", "arm64")) else "baseline"
+            return Target(triple, cpu, isa, host.threads)
+        cpu = _ALIASES.get(name, name)
+        for (architecture, isa), cpus in _KNOWN_CPUS.items():
+            if cpu in cpus.split():
+                same = architecture == host.architecture
+                triple = host.triple if same else f"{architecture}-unknown-linux-gnu"
+                return Target(triple, cpu, isa, host.threads)
+        known = [*_ALIASES, *" ".join(_KNOWN_CPUS.values()).split()]
+        choices = difflib.get_close_matches(name, known) or ["host", "avx2", "avx512", "neon", "baseline"]
+        raise TunewrightError(f"Unknown target {name!r}. Try {', '.join(choices)}, or TRIPLE:CPU.")
+
+
+def usable_cores() -> int:
+    """The cores that the affinity mask and the cgroup's CPU quota leave to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cgroup = Path("/sys/fs/cgroup")
+    limit = _read(cgroup / "cpu.max").split() or [
+        _read(cgroup / "cpu/cpu.cfs_quota_us"),
+        _read(cgroup / "cpu/cpu.cfs_period_us"),
+    ]
+    if len(limit) == 2 and all(part.isdigit() for part in limit):
+        cores = min(cores, max(1, math.floor(int(limit[0]) / int(limit[1]))))
+    return min(cores, MAX_THREADS)
+
+
+@functools.cache
+def _host() -> Target:
+    import llvmlite.binding as llvm
+
+    present = {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
+    triple = llvm.get_process_triple()
+    if triple.startswith(("aarch64", "arm64")):
+        present.add("neon")
+    isa = next(name for name, entry in INSTRUCTION_SETS.items() if present.issuperset(entry.features))
+    return Target(triple, llvm.get_host_cpu_name(), isa, 1, **_cache_sizes())
+
+
+def _cache_sizes() -> dict[str, int]:
+    sizes = {}
+    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        level, size = _read(cache / "level"), re.fullmatch(r"([1-9]\d*)K", _read(cache / "size"))
+        if size and level in ("1", "2", "3") and _read(cache / "type") != "Instruction":
+            sizes[f"l{level}_bytes"] = int(size[1]) << 10
+    return sizes
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,96 @@
+"""Building a graph node by node. Result types come from the operators themselves."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tunewright.errors import TunewrightError
+from tunewright.graph.graph import PROGRAM, Graph, Node, Port, TensorType
+from tunewright.ir import Array, Program
+from tunewright.ir.dtypes import dtype_name
+from tunewright.ir.expr import checked_shape
+from tunewright.ops import infer
+
+
+class GraphBuilder:
+    """Methods return the names of new values. The builder makes those unique, so names given are hints."""
+
+    def __init__(self, name: str = "model") -> None:
+        self.name = name
+        self.inputs: list[Port] = []
+        self.outputs: list[Port] = []
+        self.nodes: list[Node] = []
+        self.types: dict[str, TensorType] = {}
+        self.constants: dict[str, Array] = {}
+
+    @staticmethod
+    def rewriting(graph: Graph) -> GraphBuilder:
+        """A builder with all of `graph` but its nodes, for a pass to keep or replace those one by one."""
+        builder = GraphBuilder(graph.name)
+        builder.inputs, builder.outputs = list(graph.inputs), list(graph.outputs)
+        builder.types, builder.constants = dict(graph.types), dict(graph.constants)
+        return builder
+
+    def input(self, name: str, shape: Iterable[int], dtype: str = "float32", *, given_as: str | None = None) -> str:
+        """`given_as` is the type that the caller passes, where that is not the type computed in."""
+        if any(port.name == name for port in self.inputs):
+            raise TunewrightError(f"Two inputs are named {name!r}. Give each its own name.")
+        value = self._new_value(name, checked_shape(name, shape), dtype)
+        self.inputs.append(Port(name, value, given_as or self.types[value].dtype))
+        return value
+
+    def constant(self, array: Any, name: str = "constant") -> str:
+        """The array is neither copied nor ever written to."""
+        array = np.asarray(array)
+        value = self._new_value(name, array.shape, array.dtype.name)
+        self.constants[value] = array
+        return value
+
+    def add(
+        self, operator: str, inputs: Sequence[str], attributes: Mapping[str, Any] | None = None, name: str = ""
+    ) -> tuple[str, ...]:
+        """Apply an operator as the layer `name`."""
+        name, attributes = name or operator, dict(attributes or {})
+        results = infer(operator, [self.types[value] for value in inputs], attributes)
+        outputs = tuple(self._new_value(name, shape, dtype) for shape, dtype in results)
+        self.nodes.append(Node(name, operator, attributes, tuple(inputs), outputs))
+        return outputs
+
+    def apply(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        """`add`, for an operator with one result."""
+        (output,) = self.add(operator, inputs, attributes, name)
+        return output
+
+    def output(self, name: str, value: str, *, returned_as: str | None = None) -> None:
+        """Any value may be an output: an input, a constant, or one that is an output already."""
+        self.outputs.append(Port(name, value, returned_as or self.types[value].dtype))
+
+    def build(self) -> Graph:
+        if not self.outputs:
+            raise TunewrightError("The model has no outputs, so there is nothing to compute.")
+        return Graph(self.name, tuple(self.inputs), tuple(self.outputs), tuple(self.nodes), self.types, self.constants)
+
+    def _new_value(self, hint: str, shape: Iterable[int], dtype: str) -> str:
+        value = hint
+        while value in self.types:
+            value = f"{value}_{len(self.types)}"
+        self.types[value] = TensorType(tuple(shape), dtype_name(dtype))
+        return value
+
+
+def graph_of_program(program: Program, name: str = "program") -> Graph:
+    """A graph of one node, which no pass looks into, so the program keeps its workload key."""
+    builder = GraphBuilder(name)
+    inputs, outputs = (
+        tuple(builder._new_value(buffer.name, buffer.shape, buffer.dtype) for buffer in buffers)
+        for buffers in (program.inputs, program.outputs)
+    )
+    builder.nodes.append(Node(name, PROGRAM, {}, inputs, outputs, program))
+    for value in outputs:
+        builder.output(value, value)
+    ports = tuple(Port(value, value, builder.types[value].dtype) for value in inputs)
+    return dataclasses.replace(builder.build(), inputs=ports)

@@ -1,0 +1,114 @@
+"""A model: operators applied to named values, whose shapes and element types are all known."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tunewright.errors import TunewrightError
+from tunewright.ir import Array, Program
+from tunewright.ir.dtypes import ITEM_BYTES
+
+# The operator of a node that holds a whole program.
+PROGRAM = "program"
+
+
+class TensorType(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * ITEM_BYTES[self.dtype]
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Port(NamedTuple):
+    """An input or output as the user sees it. Its `dtype` may be a half type, where the value is float32."""
+
+    name: str
+    value: str
+    dtype: str
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One operator of `tunewright.ops`, or a whole `program`. `name` is the layer, and need not be unique."""
+
+    name: str
+    operator: str
+    attributes: Mapping[str, Any]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    program: Program | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Each value is an input, a constant, or the result of one node. Nodes come after those that they read."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    nodes: tuple[Node, ...] = field(repr=False)
+    types: Mapping[str, TensorType] = field(repr=False)
+    constants: Mapping[str, Array] = field(repr=False)
+
+    @property
+    def input_names(self) -> list[str]:
+        return [port.name for port in self.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [port.name for port in self.outputs]
+
+    @property
+    def unbound_weights(self) -> list[str]:
+        """The inputs that a program declares constant. They are packed in every call, unless bound."""
+        values = {
+            value
+            for node in self.nodes
+            if node.program
+            for value, buffer in zip(node.inputs, node.program.inputs, strict=True)
+            if buffer in node.program.constants
+        }
+        return [port.name for port in self.inputs if port.value in values]
+
+    def bind(self, arrays: Mapping[str, Any]) -> Graph:
+        """This graph with some of its inputs fixed to copies of `arrays`."""
+        ports = {port.name: port for port in self.inputs}
+        constants = dict(self.constants)
+        for name, given in arrays.items():
+            if name not in ports:
+                raise TunewrightError(f"There is no input {name!r} to bind. The inputs are: {', '.join(ports)}.")
+            array, (shape, dtype) = np.asarray(given), self.types[ports[name].value]
+            if array.shape != shape or array.dtype.name != ports[name].dtype:
+                raise TunewrightError(
+                    f"The input {name!r} must be {TensorType(shape, ports[name].dtype)}, "
+                    f"not {TensorType(array.shape, array.dtype.name)}."
+                )
+            constants[ports[name].value] = np.array(array, dtype, order="C")
+        inputs = tuple(port for port in self.inputs if port.name not in arrays)
+        return dataclasses.replace(self, inputs=inputs, constants=constants)
+
+    def readers(self) -> dict[str, list[Node]]:
+        """For each value, the nodes that read it, each once."""
+        found: dict[str, list[Node]] = {value: [] for value in self.types}
+        for node in self.nodes:
+            for value in dict.fromkeys(node.inputs):
+                found[value].append(node)
+        return found
+
+    def producers(self) -> dict[str, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, get_args
 
+from tunewright.errors import TunewrightError
 from tunewright.ir import Program, workload_key
 from tunewright.scheduler import Trace
 
@@ -13,6 +17,7 @@ from tunewright.scheduler import Trace
 CODEGEN_VERSION = 1
 
 Status = Literal["ok", "build_error", "crash", "timeout", "wrong_result"]
+TaskState = Literal["tuning", "exhausted", "failed"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +49,16 @@ class Candidate:
     is_default: bool = False
     predicted: float | None = None
 
+    def to_json(self) -> dict[str, Any]:
+        return {"trace": self.trace.to_json(), "is_default": self.is_default, "predicted": self.predicted}
+
+    @staticmethod
+    def from_json(document: Any) -> Candidate:
+        match document:
+            case {"trace": trace, "is_default": bool(is_default), "predicted": None | int() | float() as predicted}:
+                return Candidate(Trace.from_json(trace), is_default, predicted)
+        raise TunewrightError('This is not a candidate: expected "trace", "is_default" and "predicted".')
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -54,13 +69,148 @@ class Measurement:
     message: str = ""
     # The timings' relative spread, as a sign of a noisy machine.
     noise: float = 0.0
-    # Timed again, interleaved with its rivals, so that it may become the best.
+    # It won when it was last timed again, interleaved with its rivals.
     confirmed: bool = False
     build_seconds: float = 0.0
     run_seconds: float = 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @staticmethod
+    def from_json(document: Any) -> Measurement:
+        try:
+            read = Measurement(**document)
+        except TypeError as error:
+            raise TunewrightError(f"This is not a measurement: {error}.") from None
+        if read.status not in get_args(Status):
+            raise TunewrightError(f"Unknown status {read.status!r}. Choices: {', '.join(get_args(Status))}.")
+        if not (_is_amount(read.latency_us) if read.status == "ok" else read.latency_us is None):
+            raise TunewrightError('A measurement has a latency of zero or more if its status is "ok", and else none.')
+        amounts = (read.noise, read.build_seconds, read.run_seconds)
+        if not (all(map(_is_amount, amounts)) and isinstance(read.message, str) and isinstance(read.confirmed, bool)):
+            raise TunewrightError("This is not a measurement: a field has the wrong type, or is negative.")
+        return read
 
 
 @dataclass(frozen=True)
 class Trial:
     candidate: Candidate
     measurement: Measurement
+
+
+def best_trial(trials: Iterable[Trial]) -> Trial | None:
+    """The fastest confirmed trial, else the fastest that ran. The least of many noisy timings is mostly luck."""
+    return min(
+        (trial for trial in trials if trial.measurement.status == "ok"),
+        key=lambda trial: (not trial.measurement.confirmed, trial.measurement.latency_us),
+        default=None,
+    )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Candidates of one workload that are built together and then timed."""
+
+    workload: Workload
+    candidates: tuple[Candidate, ...]
+    # These were measured before. Their new, interleaved timings replace the old, and are not counted as trials.
+    confirm: bool = False
+    # Weights come from memory in every call, as they do in a model that does not fit in the cache.
+    cold: bool = False
+    # The latency to beat, so that clear losers can be cut short.
+    best_latency_us: float | None = None
+    # What is not measured after this long is left out of the results.
+    seconds: float | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("confirm", "cold", "best_latency_us", "seconds")}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Tuning ends when either limit is reached."""
+
+    trials: int | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.trials is None and self.seconds is None:
+            raise TunewrightError("A budget needs a number of trials, of seconds, or both.")
+        if self.trials is not None and (type(self.trials) is not int or not 1 <= self.trials < 1 << 31):
+            raise TunewrightError(f"trials must be a whole number from 1 to {(1 << 31) - 1}, not {self.trials!r}.")
+        if self.seconds is not None and not (_is_amount(self.seconds) and self.seconds > 0):
+            raise TunewrightError(f"seconds must be a finite number above zero, not {self.seconds!r}.")
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a machine was measured to do on all of a target's threads: float32 arithmetic, and reading memory."""
+
+    peak_gflops: float
+    bandwidth_gbs: float
+
+
+@dataclass(frozen=True)
+class TaskProgress:
+    """`trials` and `failures` count this run alone. The latencies take in all that is stored."""
+
+    workload: str
+    name: str
+    weight: float
+    flops: int
+    trials: int
+    default_latency_us: float | None
+    best_latency_us: float | None
+    failures: Mapping[str, int] = field(default_factory=dict)
+    last_failure: str = ""
+    state: TaskState = "tuning"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A snapshot of a tuning run. Its latencies are weighted sums, and None until every task has one."""
+
+    tasks: tuple[TaskProgress, ...]
+    seconds: float
+    state: str = "running"
+    job: str | None = None
+    note: str = ""
+
+    @property
+    def trials(self) -> int:
+        return sum(task.trials for task in self.tasks)
+
+    @property
+    def default_latency_us(self) -> float | None:
+        return _weighted_sum((task.weight, task.default_latency_us) for task in self.tasks)
+
+    @property
+    def best_latency_us(self) -> float | None:
+        return _weighted_sum((task.weight, task.best_latency_us) for task in self.tasks)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "job": self.job,
+            "state": self.state,
+            "trials": self.trials,
+            "seconds": self.seconds,
+            "default_latency_us": self.default_latency_us,
+            "best_latency_us": self.best_latency_us,
+            "note": self.note,
+            "tasks": [dataclasses.asdict(task) for task in self.tasks],
+        }
+
+
+def _weighted_sum(terms: Iterable[tuple[float, float | None]]) -> float | None:
+    total = 0.0
+    for weight, latency in terms:
+        if latency is None:
+            return None
+        total += weight * latency
+    return total
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf

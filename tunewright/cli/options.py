@@ -1,0 +1,62 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tunewright.errors import TunewrightError
+
+WorkloadArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="WORKLOAD",
+        help="A model or program file, or an operator spec such as matmul:m=512,n=512,k=512.",
+        show_default=False,
+    ),
+]
+Threads = Annotated[
+    int | None, typer.Option("--threads", help="Threads for each kernel.", show_default="the usable cores")
+]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=N", help="Bind a symbolic size, such as batch=1. May be repeated."),
+]
+Db = Annotated[
+    str | None,
+    typer.Option(
+        "--db",
+        metavar="DB",
+        help="The tuning database: a SQLite file or a SQLAlchemy URL.",
+        show_default="$TUNEWRIGHT_DB, else a file in your data folder",
+    ),
+]
+Server = Annotated[
+    str | None, typer.Option("--server", metavar="URL", help="Use this server in place of a local database.")
+]
+TokenFile = Annotated[
+    Path | None,
+    typer.Option("--token-file", help="A file that holds the server's token.", show_default="$TUNEWRIGHT_TOKEN"),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
+
+# A symbolic size may have any name, commas included, so a binding ends only after its number.
+_BINDING = re.compile(r"([^=]+)=\s*(\d{1,18})\s*(?:,|$)", re.ASCII)
+
+
+def parse_dims(bindings: list[str] | None) -> dict[str, int]:
+    """Read `--dim` values, each one binding or several joined by commas."""
+    dims: dict[str, int] = {}
+    for text in bindings or ():
+        position = 0
+        while position == 0 or text[position:].strip():
+            found = _BINDING.match(text, position)
+            if not found or not found[1].strip():
+                raise TunewrightError(f"--dim takes a name and a whole number, such as --dim batch=1, not {text!r}.")
+            name, size, position = found[1].strip(), int(found[2]), found.end()
+            if dims.setdefault(name, size) != size:
+                raise TunewrightError(f"--dim gives {name!r} two sizes, {dims[name]} and {size}. Keep one.")
+    return dims

@@ -1,0 +1,28 @@
+"""Arrays that start on a cache line, so that no vector load straddles two."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tunewright.ir import Array
+
+ALIGNMENT = 64
+
+
+def aligned_size(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def aligned_empty(shape: Sequence[int], dtype: Any) -> Array:
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy

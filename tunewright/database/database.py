@@ -1,0 +1,105 @@
+"""Opening a database, and what local tuning and compiling ask of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from sqlalchemy import URL
+
+from tunewright.database import catalog, trials
+from tunewright.database.connection import DatabaseError, Engines, locate
+from tunewright.database.local import LocalRun
+from tunewright.database.migrate import migrate, stored_revision, use_write_ahead_log
+from tunewright.database.schema import REVISION
+from tunewright.records import Task, Trial
+from tunewright.target import Target
+
+
+class Database(Engines):
+    """Records of other code generators stay stored, but `best` and `history` never return them."""
+
+    def best(self, workload_keys: Iterable[str], target: Target) -> dict[str, Trial]:
+        """The best trial of each workload that has one."""
+        with self.read() as connection:
+            return trials.best_trials(connection, workload_keys, target.key)
+
+    def history(self, workload_key: str, target: Target) -> list[Trial]:
+        """Every trial of a workload, failures too, oldest first."""
+        with self.read() as connection:
+            return trials.history(connection, workload_key, target.key)
+
+    def describe_target(self, target: Target, peak_gflops: float | None, bandwidth_gbs: float | None) -> None:
+        with self.write() as connection:
+            catalog.add_target(connection, target, peak_gflops, bandwidth_gbs)
+
+    def local_run(
+        self,
+        tasks: Sequence[Task],
+        target: Target,
+        *,
+        name: str,
+        trials: int | None = None,
+        seconds: float | None = None,
+        seed: int | None = None,
+    ) -> LocalRun:
+        # A seed and a budget are only shown, so they are fitted to their columns.
+        seed = None if seed is None else seed % (1 << 63)
+        trials = None if trials is None else min(trials, 1 << 62)
+        return LocalRun(self, tasks, target, name=name, budget_trials=trials, budget_seconds=seconds, seed=seed)
+
+    def __enter__(self) -> Database:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open_database(db: str | os.PathLike[str] | None = None, *, create: bool = True) -> Database:
+    """Open a SQLite path or a URL, and migrate it. Without `create`, a missing file reads as an empty database."""
+    database = Database(url := locate(db))
+    try:
+        if path := database.path:
+            if not _prepare_file(path, create):
+                return _empty_in_place_of(database)
+            if not create and _is_frozen(path):
+                database = Database(url, frozen=True)
+        with database.read() as connection:
+            revision = stored_revision(connection, database.name)
+        if revision is None and not create:
+            return _empty_in_place_of(database)
+        if create and database.is_sqlite:
+            use_write_ahead_log(database)
+        if revision != REVISION:
+            migrate(database)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _prepare_file(path: Path, create: bool) -> bool:
+    """Whether there is a file to open, or may be."""
+    try:
+        if path.exists() and not path.is_file():
+            raise DatabaseError(f"The database {path} is not a file. Name a file, such as {path.parent / 'tuning.db'}.")
+        if create:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        return create or path.exists()
+    except OSError as error:
+        raise DatabaseError(f"The database {path} cannot be opened: {error.strerror}. Name another file.") from None
+
+
+def _is_frozen(path: Path) -> bool:
+    """A reader makes SQLite's shared-memory file, unless it is told that nobody writes."""
+    can_write = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    return not can_write and not os.path.exists(f"{path}-wal")
+
+
+def _empty_in_place_of(database: Database) -> Database:
+    database.close()
+    empty = Database(URL.create("sqlite"))
+    empty.name = database.name
+    migrate(empty)
+    return empty

@@ -1,0 +1,188 @@
+"""What people ask about workloads and records. Answers are plain values, named as the REST messages name them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, exists, func, or_, select
+
+from tunewright.database import catalog, trials
+from tunewright.database.connection import NotFoundError
+from tunewright.database.paging import Page, contains, paged, spread
+from tunewright.database.schema import records, summaries, targets, workloads
+from tunewright.records import CODEGEN_VERSION
+
+FAILURES = ("wrong_result", "crash", "timeout", "build_error")
+MESSAGES_PER_CAUSE = 5
+
+_WORKLOADS = select(*(column for column in workloads.c if column.name != "program"))
+RECORDS = (
+    select(
+        *(column for column in records.c if column.name != "trace"),
+        records.c.job_id.label("job"),
+        workloads.c.key.label("workload"),
+        workloads.c.name.label("workload_name"),
+        (workloads.c.flops / func.nullif(records.c.latency_us, 0) / 1e3).label("gflops"),
+        targets.c.key.label("target"),
+    )
+    .join_from(records, workloads)
+    .join(targets)
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """Filters on records. `text`, `operator` and `shape` select by workload."""
+
+    workload: str | None = None
+    target: str | None = None
+    job: int | None = None
+    status: str | None = None
+    text: str | None = None
+    operator: str | None = None
+    shape: str | None = None
+
+    def workload_conditions(self) -> list[ColumnElement[bool]]:
+        searched = (workloads.c.name, workloads.c.signature)
+        found = [
+            or_(*(contains(column, word) for column in searched), workloads.c.key == word.replace("\0", "?"))
+            for word in (self.text or "").split()
+        ]
+        if self.operator:
+            found.append(workloads.c.operator == self.operator.strip().lower())
+        if self.shape:
+            found.append(contains(workloads.c.signature, "[" + "x".join(re.findall(r"\d+", self.shape)) + "]"))
+        return found
+
+    def conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
+        """Keys become row numbers first, so that the engine can choose its index by them."""
+        found = []
+        for key, table, column in (
+            (self.workload, workloads, records.c.workload_id),
+            (self.target, targets, records.c.target_id),
+        ):
+            if key:
+                found.append(column == (connection.scalar(select(table.c.id).where(table.c.key == key)) or 0))
+        if self.job is not None:
+            found.append(records.c.job_id == self.job)
+        if self.status == "ok":
+            found.append(records.c.status == "ok")
+        elif self.status:
+            found += [records.c.status == self.status, records.c.latency_us.is_(None)]
+        if by_workload := self.workload_conditions():
+            found.append(records.c.workload_id.in_(select(workloads.c.id).where(*by_workload).correlate(None)))
+        return found
+
+
+def list_workloads(connection: Connection, cursor: str | None, limit: int, selection: Selection) -> Page:
+    query = _WORKLOADS.where(*selection.workload_conditions())
+    if selection.target:
+        target_id = select(targets.c.id).where(targets.c.key == selection.target).scalar_subquery()
+        query = query.where(
+            exists().where(summaries.c.workload_id == workloads.c.id, summaries.c.target_id == target_id)
+        )
+    page = paged(connection, query, workloads.c.id, cursor, limit)
+    _add_results(connection, page["items"], selection.target)
+    return page
+
+
+def workload(connection: Connection, key: str) -> dict[str, Any]:
+    query = select(workloads).where(workloads.c.id == catalog.workload_id(connection, key))
+    _add_results(connection, [found := connection.execute(query).one()._asdict()], None)
+    return found
+
+
+def list_records(connection: Connection, cursor: str | None, limit: int, selection: Selection) -> Page:
+    # Row numbers come from an index alone; only one page of whole rows is then read.
+    numbers = select(records.c.id).where(*selection.conditions(connection))
+    page = paged(connection, numbers, records.c.id, cursor, limit)
+    query = RECORDS.where(records.c.id.in_([item["id"] for item in page["items"]])).order_by(records.c.id.desc())
+    return {"items": [row._asdict() for row in connection.execute(query)], "next": page["next"]}
+
+
+def record(connection: Connection, record_id: int) -> dict[str, Any]:
+    """With its trace, its workload's program and its target's description."""
+    query = RECORDS.add_columns(records.c.trace, workloads.c.program, targets.c.description)
+    if (row := connection.execute(query.where(records.c.id == record_id)).first()) is None:
+        raise NotFoundError(f"There is no record {record_id}.")
+    return row._asdict()
+
+
+def best_records(
+    connection: Connection, workload_keys: Sequence[str], target: str | None, count: int, with_traces: bool
+) -> list[dict[str, Any]]:
+    """The `count` best of each workload on each target, or on the one that is named."""
+    wanted = (
+        select(summaries)
+        .select_from(summaries.join(workloads).join(targets))
+        .where(workloads.c.key.in_(workload_keys), summaries.c.codegen_version == CODEGEN_VERSION)
+        .where(*([targets.c.key == target] if target else []))
+        .order_by(summaries.c.workload_id, targets.c.key)
+    )
+    query = RECORDS.add_columns(records.c.trace) if with_traces else RECORDS
+    return [
+        row._asdict()
+        for summary in connection.execute(wanted).all()
+        for row in trials.ranked(connection, trials.Series(*summary[:3]), query, count)
+    ]
+
+
+def failures(connection: Connection, selection: Selection) -> list[dict[str, Any]]:
+    """For each cause, the count and the commonest messages."""
+    causes = []
+    for status in FAILURES:
+        conditions = dataclasses.replace(selection, status=status).conditions(connection)
+        count = func.count().label("count")
+        query = select(records.c.message, count, func.max(records.c.id).label("record"), func.sum(func.count()).over())
+        query = query.where(*conditions).group_by(records.c.message).order_by(count.desc(), records.c.message)
+        if rows := connection.execute(query.limit(MESSAGES_PER_CAUSE)).all():
+            messages = [dict(zip(("message", "count", "record"), row[:3], strict=True)) for row in rows]
+            causes.append({"status": status, "count": int(rows[0][3]), "messages": messages})
+    return causes
+
+
+def trial_points(connection: Connection, selection: Selection, points: int) -> dict[str, Any]:
+    """Trials in order, thinned to `points`. Those that beat all before them are the last to go."""
+    conditions = [*selection.conditions(connection), records.c.codegen_version == CODEGEN_VERSION]
+    rows = connection.execute(
+        select(records.c.id, records.c.latency_us).where(*conditions).order_by(records.c.id)
+    ).all()
+    least, so_far, leaps = math.inf, [], []
+    for position, (_, latency) in enumerate(rows):
+        if latency is not None and latency < least:
+            least = latency
+            leaps.append(position)
+        so_far.append(least)
+    kept = set(range(len(rows)))
+    if len(rows) > points:
+        kept = {leaps[position] for position in spread(len(leaps), points // 2)}
+        kept.update(spread(len(rows), points - len(kept)))
+    positions = {rows[position].id: position for position in kept}
+    columns = ("id", "status", "latency_us", "predicted", "is_default", "confirmed", "job_id", "job_seconds")
+    query = select(*(records.c[name] for name in columns)).where(records.c.id.in_(positions)).order_by(records.c.id)
+
+    def describe(row: Row[Any]) -> dict[str, Any]:
+        position = positions[row.id]
+        least = None if so_far[position] == math.inf else so_far[position]
+        return row._asdict() | {"record": row.id, "job": row.job_id, "number": position + 1, "least_latency_us": least}
+
+    return {"total": len(rows), "points": [describe(row) for row in connection.execute(query)]}
+
+
+def _add_results(connection: Connection, items: list[dict[str, Any]], target: str | None) -> None:
+    by_id = {item["id"]: item for item in items}
+    for item in items:
+        item["results"] = []
+    query = (
+        select(summaries, summaries.c.best_record_id.label("best_record"), targets.c.key.label("target"))
+        .add_columns(summaries.c.default_record_id.label("default_record"))
+        .join_from(summaries, targets)
+        .where(summaries.c.workload_id.in_(by_id), summaries.c.codegen_version == CODEGEN_VERSION)
+        .where(*([targets.c.key == target] if target else []))
+    )
+    for row in connection.execute(query.order_by(targets.c.key)):
+        by_id[row.workload_id]["results"].append(row._asdict())

@@ -1,0 +1,165 @@
+"""Trials as rows: storing each once, and knowing the best."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Row, Select, Table, and_, insert, select, update
+
+from tunewright.database.connection import upsert
+from tunewright.database.schema import records, summaries, targets, workloads
+from tunewright.records import CODEGEN_VERSION, Candidate, Measurement, Trial
+from tunewright.scheduler import Trace
+
+MAX_MESSAGE_LENGTH = 2000
+# Far below what either engine allows in one statement.
+MAX_KEYS = 500
+
+Values = Mapping[str, Any]
+
+
+class Series(NamedTuple):
+    """The records whose timings may be compared with one another."""
+
+    workload_id: int
+    target_id: int
+    codegen_version: int
+
+    def of(self, table: Table) -> ColumnElement[bool]:
+        return and_(*(table.c[name] == value for name, value in self._asdict().items()))
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """How many trials were new and how many of those failed, and the series' summary after them."""
+
+    trials: int
+    failed_trials: int
+    summary: Values
+
+
+def candidate_values(candidate: Candidate) -> dict[str, Any]:
+    predicted = candidate.predicted
+    return {
+        "trace": candidate.trace.to_json(),
+        "trace_key": candidate.trace.key,
+        "is_default": bool(candidate.is_default),
+        "predicted": float(predicted) if predicted is not None and math.isfinite(predicted) else None,
+    }
+
+
+def measurement_values(measurement: Measurement) -> dict[str, Any]:
+    timed = measurement.status == "ok" and measurement.latency_us is not None
+    return {
+        "status": measurement.status,
+        "latency_us": float(measurement.latency_us or 0) if timed else None,
+        "message": measurement.message[:MAX_MESSAGE_LENGTH],
+        "noise": float(measurement.noise) if math.isfinite(measurement.noise) else 0.0,
+        "confirmed": bool(measurement.confirmed) and timed,
+        "build_seconds": float(measurement.build_seconds),
+        "run_seconds": float(measurement.run_seconds),
+    }
+
+
+def measurement_of(values: Mapping[Any, Any]) -> Measurement:
+    return Measurement(**{field.name: values[field.name] for field in dataclasses.fields(Measurement)})
+
+
+def trial_of(row: Row[Any]) -> Trial:
+    return Trial(Candidate(Trace.from_json(row.trace), row.is_default, row.predicted), measurement_of(row._mapping))
+
+
+def lock_summary(connection: Connection, series: Series) -> dict[str, Any]:
+    find = select(summaries).where(series.of(summaries)).with_for_update()
+    if (row := connection.execute(find).first()) is None:
+        connection.execute(upsert(connection, summaries).on_conflict_do_nothing(), series._asdict())
+        row = connection.execute(find).one()
+    return row._asdict()
+
+
+def store(connection: Connection, series: Series, rows: Sequence[Values], *, confirm: bool = False) -> Stored:
+    """Add records, each trace once. With `confirm` they were timed again, and overrule the stored timings."""
+    summary = lock_summary(connection, series)
+    known = _known(connection, series, [row["trace_key"] for row in rows])
+    new: dict[str, Values] = {}
+    repeats = []
+    for row in rows:
+        if row["trace_key"] in known or row["trace_key"] in new:
+            repeats.append(row)
+        else:
+            new[row["trace_key"]] = {**row, **series._asdict()}
+    if new:
+        connection.execute(insert(records), list(new.values()))
+    failed = sum(row["latency_us"] is None for row in new.values())
+    summary["trials"] += len(new)
+    summary["failed_trials"] += failed
+    for row in repeats if confirm else ():
+        # A failure stands: a kernel that was wrong once must never win.
+        timed = (series.of(records), records.c.trace_key == row["trace_key"], records.c.status == "ok")
+        changes = {name: row[name] for name in ("status", "latency_us", "message", "noise", "confirmed")}
+        if connection.execute(update(records).where(*timed).values(changes)).rowcount:
+            summary["failed_trials"] += row["latency_us"] is None
+    for row in rows:
+        if row["is_default"] and (row["trace_key"] in new or summary["default_record_id"] is None):
+            this = (series.of(records), records.c.trace_key == row["trace_key"])
+            mark = update(records).where(*this).values(is_default=True).returning(records.c.id)
+            summary["default_record_id"] = connection.scalar(mark)
+    return Stored(len(new), failed, save_summary(connection, series, summary))
+
+
+def save_summary(connection: Connection, series: Series, summary: dict[str, Any]) -> dict[str, Any]:
+    """Look up the best and the default's latency afresh, and store the summary."""
+    best = ranked(connection, series, select(records.c.id, records.c.latency_us), 1)
+    summary["best_record_id"], summary["best_latency_us"] = best[0] if best else (None, None)
+    if summary["default_record_id"] is not None:
+        default = select(records.c.latency_us).where(records.c.id == summary["default_record_id"])
+        summary["default_latency_us"] = connection.scalar(default)
+    changes = {name: value for name, value in summary.items() if name not in Series._fields}
+    connection.execute(update(summaries).where(series.of(summaries)), changes)
+    return summary
+
+
+def ranked(connection: Connection, series: Series, query: Select[Any], count: int) -> list[Row[Any]]:
+    """The best records first. Confirmed ones lead, as the least of many single timings is mostly luck."""
+    query = query.where(series.of(records), records.c.latency_us.is_not(None))
+    query = query.order_by(records.c.latency_us, records.c.id)
+    found: list[Row[Any]] = []
+    for confirmed in (True, False):
+        if len(found) < count:
+            found += connection.execute(query.where(records.c.confirmed == confirmed).limit(count - len(found)))
+    return found
+
+
+def best_trials(connection: Connection, workload_keys: Iterable[str], target_key: str) -> dict[str, Trial]:
+    query = (
+        select(workloads.c.key, records)
+        .select_from(summaries.join(workloads).join(targets).join(records, records.c.id == summaries.c.best_record_id))
+        .where(targets.c.key == target_key, summaries.c.codegen_version == CODEGEN_VERSION)
+    )
+    keys = list(workload_keys)
+    return {
+        row.key: trial_of(row)
+        for start in range(0, len(keys), MAX_KEYS)
+        for row in connection.execute(query.where(workloads.c.key.in_(keys[start : start + MAX_KEYS])))
+    }
+
+
+def history(connection: Connection, workload_key: str, target_key: str) -> list[Trial]:
+    query = select(records).where(
+        records.c.workload_id == select(workloads.c.id).where(workloads.c.key == workload_key).scalar_subquery(),
+        records.c.target_id == select(targets.c.id).where(targets.c.key == target_key).scalar_subquery(),
+        records.c.codegen_version == CODEGEN_VERSION,
+    )
+    return [trial_of(row) for row in connection.execute(query.order_by(records.c.id))]
+
+
+def _known(connection: Connection, series: Series, trace_keys: list[str]) -> set[str]:
+    query = select(records.c.trace_key).where(series.of(records))
+    return {
+        key
+        for start in range(0, len(trace_keys), MAX_KEYS)
+        for key in connection.scalars(query.where(records.c.trace_key.in_(trace_keys[start : start + MAX_KEYS])))
+    }

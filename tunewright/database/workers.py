@@ -1,0 +1,173 @@
+"""Workers, and their leases on batches of candidates.
+
+A lease has an attempt number and an expiry. Every write checks both, so a late worker changes nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, and_, delete, func, or_, select, update
+
+from tunewright.database import catalog, jobs, trials
+from tunewright.database import schema as tables
+from tunewright.database.connection import ConflictError, NotFoundError, upsert
+from tunewright.database.schema import NOW, batches, targets, workers, workloads
+from tunewright.records import CODEGEN_VERSION, Measurement
+from tunewright.target import Target
+
+IS_ALIVE = workers.c.expires_at >= NOW
+CAN_SERVE = and_(IS_ALIVE, workers.c.codegen_version == CODEGEN_VERSION)
+
+# The weight of the newest batch in a worker's moving averages.
+_RECENCY = 0.2
+# A batch that is done is kept for a while, so that a report that is sent twice is acknowledged twice.
+_KEEP_BATCHES_SECONDS = 600
+_KEEP_WORKERS_SECONDS = 7 * 86400
+
+_job = tables.jobs.c
+
+
+def check_codegen(version: int) -> None:
+    if version != CODEGEN_VERSION:
+        raise ConflictError(
+            f"This worker has code generator {version} and the server has {CODEGEN_VERSION}, so their timings "
+            "cannot be compared. Install the server's release of Tunewright on the worker."
+        )
+
+
+def register(connection: Connection, key: str, target: Target, lease_seconds: float, **values: Any) -> None:
+    """`values` are columns of the worker. Registering again is harmless."""
+    check_codegen(values["codegen_version"])
+    target_id = catalog.add_target(connection, target, values.get("peak_gflops"), values.get("bandwidth_gbs"))
+    values |= {"target_id": target_id, "seen_at": NOW, "expires_at": NOW + lease_seconds}
+    statement = upsert(connection, workers).values(key=key, **values)
+    connection.execute(statement.on_conflict_do_update(index_elements=["key"], set_=values))
+
+
+def find(connection: Connection, key: str) -> Row[Any]:
+    if (worker := connection.execute(select(workers).where(workers.c.key == key)).first()) is None:
+        raise NotFoundError(f"There is no worker {key!r}. Register it first.")
+    check_codegen(worker.codegen_version)
+    return worker
+
+
+def heartbeat(connection: Connection, key: str, held: tuple[int, int] | None, lease_seconds: float) -> bool:
+    """Renew the worker, and its lease on the (batch, attempt) that it names. True if it still has that lease."""
+    worker = find(connection, key)
+    renewed = held is not None and _change_lease(connection, worker, *held, expires_at=NOW + lease_seconds)
+    _mark_seen(connection, worker, lease_seconds)
+    return renewed
+
+
+def leave(connection: Connection, key: str) -> None:
+    """Hand back whatever the worker holds, and count it out at once."""
+    worker = find(connection, key)
+    held = (~batches.c.done, batches.c.worker_id == worker.id)
+    connection.execute(update(batches).where(*held).values(worker_id=None, expires_at=0))
+    connection.execute(update(workers).where(workers.c.id == worker.id).values(seen_at=NOW, expires_at=0))
+
+
+def free_batches(connection: Connection) -> dict[int, int]:
+    """How many batches wait for a worker, by target."""
+    query = (
+        select(_job.target_id, func.count())
+        .select_from(batches.join(tables.jobs))
+        .where(~batches.c.done, batches.c.expires_at < NOW, _job.codegen_version == CODEGEN_VERSION)
+    )
+    return {target_id: count for target_id, count in connection.execute(query.group_by(_job.target_id))}
+
+
+def lease(connection: Connection, worker: Row[Any], lease_seconds: float) -> dict[str, Any] | None:
+    """The next batch for a worker's target, from the job that has had the least of the workers' time."""
+    # A worker that asks holds nothing, so a batch in its name is one whose answer never reached it.
+    is_free = or_(batches.c.expires_at < NOW, batches.c.worker_id == worker.id)
+    batch = connection.execute(
+        select(batches.c.id, batches.c.worker_id)
+        .join(tables.jobs)
+        .where(~batches.c.done, is_free, _job.target_id == worker.target_id, _job.codegen_version == CODEGEN_VERSION)
+        .order_by(_job.share_seconds, batches.c.id)
+        .limit(1)
+        .with_for_update(of=batches, skip_locked=True)
+    ).first()
+    if batch is not None:
+        was_lost = batch.worker_id not in (None, worker.id)
+        taken = update(batches).where(batches.c.id == batch.id)
+        taken = taken.values(worker_id=worker.id, leased_at=NOW, expires_at=NOW + lease_seconds)
+        connection.execute(taken.values(attempt=batches.c.attempt + 1, losses=batches.c.losses + int(was_lost)))
+    _mark_seen(connection, worker, lease_seconds)
+    if batch is None:
+        return None
+    columns = (batches.c.id, batches.c.attempt, batches.c.job_id.label("job"), batches.c.options, batches.c.candidates)
+    query = select(*columns, workloads.c.key.label("workload"), workloads.c.name, workloads.c.program)
+    return connection.execute(query.join_from(batches, workloads).where(batches.c.id == batch.id)).one()._asdict()
+
+
+def report(
+    connection: Connection, key: str, batch_id: int, attempt: int, measurements: Sequence[Measurement | None]
+) -> int:
+    """Store a batch's results, one for each candidate or None where time ran out. Returns how many were new."""
+    worker = find(connection, key)
+    lost = ConflictError(f"The lease on batch {batch_id} has ended, so its results were not stored.")
+    if (job_id := connection.scalar(select(batches.c.job_id).where(batches.c.id == batch_id))) is None:
+        raise lost
+    job = jobs.lock(connection, job_id)
+    query = select(batches, NOW.label("now")).where(_is_lease(worker, batch_id, attempt))
+    batch = connection.execute(query.with_for_update()).first()
+    if batch is not None and batch.done:
+        return 0
+    if batch is None or batch.expires_at < batch.now:
+        raise lost
+    if len(measurements) != len(batch.candidates):
+        raise ConflictError(f"Batch {batch_id} has {len(batch.candidates)} candidates, not {len(measurements)}.")
+    results = [measurement and trials.measurement_values(measurement) for measurement in measurements]
+    rows = [candidate | result for candidate, result in zip(batch.candidates, results, strict=True) if result]
+    connection.execute(
+        update(batches).where(batches.c.id == batch_id), {"done": True, "candidates": None, "measurements": results}
+    )
+    seconds, confirm = max(batch.now - batch.leased_at, 1e-3), batch.options["confirm"]
+    progress = {"share_seconds": job.share_seconds + seconds, "losses": 0}
+    added = jobs.add_trials(connection, job, batch.workload_id, rows, worker.name, confirm, **progress)
+    health = {"trials": workers.c.trials + added}
+    if rows and not confirm:
+        health["trials_per_second"] = _average(worker.trials_per_second, len(rows) / seconds)
+    if noises := sorted(row["noise"] for row in rows if row["latency_us"] is not None):
+        health["noise"] = _average(worker.noise, noises[len(noises) // 2])
+    connection.execute(update(workers).where(workers.c.id == worker.id).values(health))
+    return added
+
+
+def grant_grace(connection: Connection, lease_seconds: float) -> None:
+    """After an outage of ours, in which no lease could be renewed, give workers time to bring what they hold."""
+    held = (~batches.c.done, batches.c.worker_id.is_not(None), batches.c.expires_at < NOW + lease_seconds)
+    connection.execute(update(batches).where(*held).values(expires_at=NOW + lease_seconds))
+
+
+def sweep(connection: Connection) -> None:
+    """Forget old batches, and workers that are long gone."""
+    connection.execute(delete(batches).where(batches.c.done, batches.c.expires_at < NOW - _KEEP_BATCHES_SECONDS))
+    connection.execute(delete(workers).where(workers.c.seen_at < NOW - _KEEP_WORKERS_SECONDS))
+
+
+def live_targets(connection: Connection) -> list[Target]:
+    query = select(targets.c.description).where(targets.c.id.in_(select(workers.c.target_id).where(CAN_SERVE)))
+    return [Target.from_json(description) for description in connection.scalars(query.order_by(targets.c.key))]
+
+
+def _is_lease(worker: Row[Any], batch_id: int, attempt: int) -> ColumnElement[bool]:
+    return and_(batches.c.id == batch_id, batches.c.attempt == attempt, batches.c.worker_id == worker.id)
+
+
+def _change_lease(connection: Connection, worker: Row[Any], batch_id: int, attempt: int, **values: Any) -> bool:
+    held = (_is_lease(worker, batch_id, attempt), batches.c.expires_at >= NOW)
+    return bool(connection.execute(update(batches).where(*held).values(values)).rowcount)
+
+
+def _mark_seen(connection: Connection, worker: Row[Any], lease_seconds: float) -> None:
+    seen = update(workers).where(workers.c.id == worker.id)
+    connection.execute(seen.values(seen_at=NOW, expires_at=NOW + lease_seconds))
+
+
+def _average(before: float | None, newest: float) -> Any:
+    return newest if before is None else before + _RECENCY * (newest - before)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from tunewright.ir.dtypes import FLOATS, ITEM_BYTES
 from tunewright.ir.expr import Buffer, Call, Expr, Load, Reducer
 from tunewright.ir.index import Atom, Index, Var
 from tunewright.ir.rewrite import nodes
@@ -57,6 +58,13 @@ class Stage:
     def operations(self) -> int:
         """Arithmetic operations for one iteration, the reducer's included."""
         return sum(isinstance(node, Call) for node in self.nodes) + (self.reducer is not None)
+
+    @cached_property
+    def item_bytes(self) -> int:
+        """The element size that decides how many lanes a vector of this stage has."""
+        dtypes = {node.dtype for node in self.nodes}
+        floats = dtypes.intersection(FLOATS)
+        return max(ITEM_BYTES[dtype] for dtype in floats or dtypes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,134 @@
+"""Finding things in a program's loop tree, and the few edits that all primitives share."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+
+from tunewright.errors import ProgramError, ScheduleError
+from tunewright.ir.expr import Buffer
+from tunewright.ir.index import Index, Var
+from tunewright.ir.program import Block, Loop, Node, Program, Stage, unique_name
+from tunewright.ir.verify import verify_stage
+
+
+class Tree:
+    """Where each block and loop of one program is."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.blocks: dict[str, Block] = {}
+        self.loops: dict[Var, Loop] = {}
+        self.around: dict[Node, tuple[Loop, ...]] = {}
+        self._enter(program.body, ())
+
+    def _enter(self, body: Sequence[Node], around: tuple[Loop, ...]) -> None:
+        for node in body:
+            self.around[node] = around
+            if isinstance(node, Block):
+                self.blocks[node.name] = node
+            else:
+                self.loops[node.var] = node
+                self._enter(node.body, (*around, node))
+
+    @functools.cached_property
+    def writers(self) -> dict[Buffer, Block]:
+        return {block.stage.buffer: block for block in self.blocks.values()}
+
+    def producers(self, block: Block) -> list[Block]:
+        return [self.writers[buffer] for buffer in block.stage.reads if buffer in self.writers]
+
+    def consumers(self, block: Block) -> list[Block]:
+        return [other for other in self.blocks.values() if block.stage.buffer in other.stage.reads]
+
+    def nest(self, node: Node) -> Node:
+        """The top-level node that holds `node`."""
+        return (*self.around[node], node)[0]
+
+    def position(self, node: Node) -> int:
+        """Which top-level node holds `node`."""
+        return self.program.body.index(self.nest(node))
+
+    def is_alone(self, block: Block) -> bool:
+        return len(self.nest(block).blocks) == 1
+
+    def require_alone(self, block: Block) -> None:
+        """Other blocks under the same loops may compute only what this one needs there, so it cannot leave."""
+        if not self.is_alone(block):
+            others = [other for other in self.nest(block).blocks if other is not block]
+            raise ScheduleError(f'block "{block.name}" already shares its loops with {listed(others)}.')
+
+    def require_computed_before(self, blocks: Iterable[Block], node: Node, reader: Block) -> None:
+        if late := [block for block in blocks if self.position(block) >= self.position(node)]:
+            raise ScheduleError(f'block "{reader.name}" reads from {listed(late)}, which would not be complete yet.')
+
+    def fresh_name(self, name: str) -> str:
+        return unique_name(name, self.blocks)
+
+    def edit(self, replacements: Mapping[Node, Sequence[Node]]) -> Program:
+        """The program with each node replaced by any number of others."""
+        touched = {loop for node in replacements for loop in self.around[node]}
+
+        def rebuild(body: Sequence[Node]) -> tuple[Node, ...]:
+            result: list[Node] = []
+            for node in body:
+                if node in replacements:
+                    result += replacements[node]
+                elif isinstance(node, Loop) and node in touched:
+                    result.append(Loop(node.var, rebuild(node.body), node.role, node.kind))
+                else:
+                    result.append(node)
+            return tuple(result)
+
+        program = self.program
+        return Program(program.inputs, program.outputs, rebuild(program.body), program.constants, program.layouts)
+
+
+def listed(blocks: Iterable[Block]) -> str:
+    return ", ".join(f'"{block.name}"' for block in blocks) or "none"
+
+
+def require_work(blocks: Iterable[Block]) -> None:
+    if empty := [block for block in blocks if not block.stage.iterations]:
+        raise ScheduleError(f"block {listed(empty)} has an axis of extent 0, so there is nothing to arrange.")
+
+
+def require_bounds(stage: Stage) -> Stage:
+    try:
+        verify_stage(stage)
+    except ProgramError as error:
+        raise ScheduleError(f"the result could not be verified. {error}") from None
+    return stage
+
+
+def needed(guard: Iterable[Index]) -> tuple[Index, ...]:
+    """A guard without repeats, and without the tests that always hold."""
+    return tuple(dict.fromkeys([test for test in guard if test.low < 0]))
+
+
+def axis_guard(stage: Stage, bindings: Sequence[Index]) -> list[Index]:
+    """The tests that keep each binding inside its axis."""
+    pairs = list(zip(stage.axes, bindings, strict=True))
+    return [binding for _, binding in pairs if binding.low < 0] + [
+        axis.extent - 1 - binding for axis, binding in pairs if binding.high >= axis.extent
+    ]
+
+
+def substitute(body: Sequence[Node], values: Mapping[Var, Index], guard: Sequence[Index] = ()) -> tuple[Node, ...]:
+    """`body` with loop variables replaced, and `guard` added to every block."""
+    return tuple(
+        Loop(node.var, substitute(node.body, values, guard), node.role, node.kind)
+        if isinstance(node, Loop)
+        else Block(
+            node.name,
+            node.stage,
+            tuple([binding.substitute(values) for binding in node.bindings]),
+            needed([*(test.substitute(values) for test in node.guard), *guard]),
+        )
+        for node in body
+    )
+
+
+def with_stage(block: Block, stage: Stage) -> Block:
+    return dataclasses.replace(block, stage=stage)

@@ -2,5 +2,19 @@
 
 from tunewright.graph.builder import GraphBuilder, graph_of_program
 from tunewright.graph.graph import Graph, Node, Port, TensorType
+from tunewright.graph.kernels import KernelCall, KernelGraph
+from tunewright.graph.tasks import extract_kernels, extract_tasks, tasks_of
 
-__all__ = ["Graph", "GraphBuilder", "Node", "Port", "TensorType", "graph_of_program"]
+__all__ = [
+    "Graph",
+    "GraphBuilder",
+    "KernelCall",
+    "KernelGraph",
+    "Node",
+    "Port",
+    "TensorType",
+    "extract_kernels",
+    "extract_tasks",
+    "graph_of_program",
+    "tasks_of",
+]

@@ -27,14 +27,6 @@ class GraphBuilder:
         self.types: dict[str, TensorType] = {}
         self.constants: dict[str, Array] = {}
 
-    @staticmethod
-    def rewriting(graph: Graph) -> GraphBuilder:
-        """A builder with all of `graph` but its nodes, for a pass to keep or replace those one by one."""
-        builder = GraphBuilder(graph.name)
-        builder.inputs, builder.outputs = list(graph.inputs), list(graph.outputs)
-        builder.types, builder.constants = dict(graph.types), dict(graph.constants)
-        return builder
-
     def input(self, name: str, shape: Iterable[int], dtype: str = "float32", *, given_as: str | None = None) -> str:
         """`given_as` is the type that the caller passes, where that is not the type computed in."""
         if any(port.name == name for port in self.inputs):

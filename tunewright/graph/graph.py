@@ -13,6 +13,7 @@ import numpy as np
 from tunewright.errors import TunewrightError
 from tunewright.ir import Array, Program
 from tunewright.ir.dtypes import ITEM_BYTES
+from tunewright.ops import OPERATORS
 
 # The operator of a node that holds a whole program.
 PROGRAM = "program"
@@ -52,6 +53,13 @@ class Node:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     program: Program | None = None
+
+    @property
+    def kind(self) -> str:
+        return PROGRAM if self.program else OPERATORS[self.operator].kind
+
+    def attribute(self, name: str) -> Any:
+        return self.attributes[name] if name in self.attributes else OPERATORS[self.operator].defaults[name]
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +117,11 @@ class Graph:
             for value in dict.fromkeys(node.inputs):
                 found[value].append(node)
         return found
+
+    def private_values(self) -> set[str]:
+        """The values that one node reads and nobody else sees, so that a pass may do without them."""
+        single = {value for value, nodes in self.readers().items() if len(nodes) == 1}
+        return single.difference(port.value for port in self.outputs)
 
     def producers(self) -> dict[str, Node]:
         return {value: node for node in self.nodes for value in node.outputs}

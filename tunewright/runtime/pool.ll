@@ -160,7 +160,7 @@ fail:
 
 define internal void @run_region(ptr %team, ptr %slots, ptr %task, ptr %closure, i64 %count, i64 %threads) nounwind {
 entry:
-  %most_units = mul i64 %threads, 32
+  %most_units = mul i64 %threads, 16
   %units = call i64 @llvm.umin.i64(i64 %count, i64 %most_units)
   %unfinished_at = getelementptr %team, ptr %team, i64 0, i32 4
   store atomic i64 %units, ptr %unfinished_at monotonic, align 8
@@ -249,7 +249,7 @@ return:
   ret void
 }
 
-; Claim a third of what a share has left, and run it, until nothing is left. Returns the units run.
+; Claim half of what a share has left, and run it, until nothing is left. Returns the units run.
 define internal i64 @drain(ptr %slot, i64 %runner, i1 %from_front) nounwind {
 entry:
   br label %look
@@ -264,8 +264,8 @@ look:
   %go = and i1 %any, %member
   br i1 %go, label %claim, label %return
 claim:
-  %padded = add i64 %left, 2
-  %take = udiv i64 %padded, 3
+  %padded = add i64 %left, 1
+  %take = udiv i64 %padded, 2
   %advanced = add i64 %share, %take
   %take_bits = shl i64 %take, 24
   %shortened = sub i64 %share, %take_bits

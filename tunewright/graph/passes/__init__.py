@@ -1,0 +1,31 @@
+"""The passes over a graph, one a file. None looks at the target, so a model has the same kernels everywhere."""
+
+from __future__ import annotations
+
+from tunewright.graph.graph import Graph
+from tunewright.graph.passes.choose_layout import choose_layout
+from tunewright.graph.passes.compose_views import compose_views
+from tunewright.graph.passes.fold_batch_norm import fold_batch_norm
+from tunewright.graph.passes.fold_constants import fold_constants
+from tunewright.graph.passes.merge_duplicates import merge_duplicates
+from tunewright.graph.passes.remove_dead_nodes import remove_dead_nodes
+from tunewright.graph.passes.sink_reshapes import sink_reshapes
+
+_ORDER = (
+    fold_constants,
+    merge_duplicates,
+    fold_batch_norm,
+    choose_layout,
+    compose_views,
+    sink_reshapes,
+    fold_constants,
+    merge_duplicates,
+)
+
+
+def simplify(graph: Graph) -> Graph:
+    """Everything that comes before fusion. Passes count readers, so dead nodes go after each."""
+    graph = remove_dead_nodes(graph)
+    for rewrite in _ORDER:
+        graph = remove_dead_nodes(rewrite(graph))
+    return graph

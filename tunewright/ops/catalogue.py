@@ -1,0 +1,284 @@
+"""The spec of every operator: its parameters, and the inputs and attributes that they stand for."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from tunewright.ir import Tensor, placeholder
+from tunewright.ops.contraction import parse_equation
+from tunewright.ops.elementwise import BINARY
+from tunewright.ops.parameters import Parameter, ParameterType
+from tunewright.ops.registry import OPERATORS
+from tunewright.ops.shapes import checked_axes, checked_axis, per_axis, replaced, require
+
+Inputs = Callable[[SimpleNamespace], list[Tensor]]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A parameter that is named after an attribute of the operator, here or in `renamed`, becomes that attribute."""
+
+    name: str
+    operator: str
+    summary: str
+    parameters: tuple[Parameter, ...]
+    inputs: Inputs
+    renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "kind": OPERATORS[self.operator].kind,
+            "summary": self.summary,
+            "parameters": [parameter.to_json() for parameter in self.parameters],
+        }
+
+
+_TYPES: dict[str, ParameterType] = {
+    "int": "integer",
+    "float": "number",
+    "bool": "flag",
+    "str": "text",
+    "Ints": "integers",
+}
+
+_ATTRIBUTES = {
+    "after": "Elements added at the end of each axis",
+    "alpha": "The constant alpha of the formula",
+    "approximate": "Use the tanh approximation",
+    "axes": "The axes to work along; all if none are given",
+    "axis": "The axis to work along; a negative one counts from the back",
+    "batch_dims": "Leading axes that data and indices share",
+    "before": "Elements added at the start of each axis",
+    "beta": "The constant beta of the formula",
+    "ceil_mode": "Let the last window overhang",
+    "channels_last": "Put the channel axis last (NHWC) in the input and the output",
+    "count_include_pad": "Count padding in the mean",
+    "diagonal": "The diagonal at the triangle's edge; positive is above the main one",
+    "dilations": "The distance between taps, for all axes or for each",
+    "dtype": "The element type",
+    "epsilon": "Added to the variance",
+    "equation": "Such as ij,jk->ik",
+    "exclusive": "Leave each element out of its own result",
+    "exponent": "The power",
+    "gamma": "The constant gamma of the formula",
+    "groups": "Groups of channels; as many as there are channels for a depthwise layer",
+    "high": "The upper limit, if any",
+    "k": "How many elements to keep",
+    "keepdims": "Keep reduced axes, with extent 1",
+    "largest": "Keep the greatest elements, not the least",
+    "last": "Among equals, take the last index",
+    "low": "The lower limit, if any",
+    "mode": "constant, edge, reflect or wrap",
+    "negative": "Detect negative infinity",
+    "output_padding": "Extra outputs at the end of each axis",
+    "pads": "Padding: one width, one for each axis, or all starts and then all ends",
+    "perm": "The input axis for each output axis; reversed if not given",
+    "positive": "Detect positive infinity",
+    "reduction": "How updates combine with the data: none, sum, product, max or min",
+    "repeats": "How many times, for all axes or for each",
+    "reverse": "Run from the end",
+    "shape": "The shape; rank 0 if not given",
+    "sizes": "Elements taken along each axis; all that fit if not given",
+    "starts": "The first element along each axis",
+    "steps": "The step along each axis; a negative one goes backwards",
+    "strides": "The window's step, for all axes or for each",
+    "to": "The shape or the element type of the result",
+    "transpose_a": "The first operand is stored as [k, m]",
+    "transpose_b": "The second operand is stored as [n, k]",
+    "upper": "Keep the upper triangle, not the lower",
+    "value": "The value to fill with",
+    "window": "The window's extent, for all axes or for each",
+}
+# Windows are described by the words that layers commonly use.
+_WINDOW_NAMES = {"window": "kernel", "strides": "stride", "pads": "padding", "dilations": "dilation"}
+
+_SHAPE = Parameter("shape", "integers", (256, 256), "The input's shape")
+_DTYPE = Parameter("dtype", "text", "float32", "The element type")
+
+
+def _size(name: str, default: int, summary: str) -> Parameter:
+    return Parameter(name, "size", default, summary)
+
+
+def _spec(
+    operator: str,
+    inputs: Inputs,
+    *own: Parameter,
+    name: str | None = None,
+    renamed: Mapping[str, str] | None = None,
+    **defaults: Any,
+) -> Spec:
+    """The spec's parameters are its `own`, then the operator's attributes, then the element type."""
+    entry, renamed = OPERATORS[operator], renamed or {}
+    parameters = {parameter.name: parameter for parameter in own}
+    for attribute, declared in entry.attributes.items():
+        called, kind = renamed.get(attribute, attribute), _TYPES[declared.annotation.removesuffix(" | None")]
+        parameters[called] = Parameter(called, kind, entry.defaults.get(attribute), _ATTRIBUTES[attribute])
+    parameters.setdefault("dtype", _DTYPE)
+    for called, default in defaults.items():
+        parameters[called] = dataclasses.replace(parameters[called], default=default)
+    return Spec(name or operator, operator, entry.summary, tuple(parameters.values()), inputs, renamed)
+
+
+def _x(given: SimpleNamespace) -> list[Tensor]:
+    return [placeholder(given.shape, given.dtype, "x")]
+
+
+def _weight(given: SimpleNamespace, name: str, *shape: int) -> Tensor:
+    return placeholder(shape, given.dtype, name, constant=True)
+
+
+def _pair(given: SimpleNamespace) -> list[Tensor]:
+    return [*_x(given), placeholder(given.shape if given.other is None else given.other, given.dtype, "y")]
+
+
+def _matmul(given: SimpleNamespace) -> list[Tensor]:
+    first = (given.k, given.m) if given.transpose_a else (given.m, given.k)
+    second = (given.n, given.k) if given.transpose_b else (given.k, given.n)
+    batch = given.batch if given.batch_b is None else given.batch_b
+    return [
+        placeholder((*given.batch, *first), given.dtype, "a"),
+        placeholder((*batch, *second), given.dtype, "b", constant=given.constant_b),
+    ]
+
+
+def _dense(given: SimpleNamespace) -> list[Tensor]:
+    bias = [_weight(given, "bias", given.n)] if given.bias else []
+    return [placeholder((given.m, given.k), given.dtype, "x"), _weight(given, "weight", given.k, given.n), *bias]
+
+
+def _einsum(given: SimpleNamespace) -> list[Tensor]:
+    ranks = [sum(map(str.isalpha, term)) for term in given.equation.partition("->")[0].split(",")]
+    terms, _ = parse_equation(given.equation, ranks)
+    labels = sorted({label for term in terms for label in term})
+    extents = dict(zip(labels, per_axis("extents", given.extents, len(labels), 1, 0), strict=True))
+    return [placeholder(map(extents.__getitem__, term), given.dtype, f"x{number}") for number, term in enumerate(terms)]
+
+
+def _norm(*weights: str) -> Inputs:
+    def inputs(given: SimpleNamespace) -> list[Tensor]:
+        axes = checked_axes(given.axes, len(given.shape))
+        shape = [extent if axis in axes else 1 for axis, extent in enumerate(given.shape)][min(axes, default=0) :]
+        return [*_x(given), *(_weight(given, name, *shape) for name in weights)]
+
+    return inputs
+
+
+def _batch_norm(given: SimpleNamespace) -> list[Tensor]:
+    shape = (given.shape[checked_axis(1, len(given.shape))], *(1 for _ in given.shape[2:]))
+    return [*_x(given), *(_weight(given, name, *shape) for name in ("scale", "bias", "mean", "variance"))]
+
+
+def _indexed(given: SimpleNamespace) -> list[Tensor]:
+    return [*_x(given), placeholder(given.indices, "int64", "indices")]
+
+
+def _scatter_nd(given: SimpleNamespace) -> list[Tensor]:
+    require(given.indices, "the indices need at least one dimension.")
+    return [
+        *_indexed(given),
+        placeholder(given.indices[:-1] + given.shape[given.indices[-1] :], given.dtype, "updates"),
+    ]
+
+
+def _resample(given: SimpleNamespace) -> list[Tensor]:
+    table = (given.size, given.taps)
+    return [*_x(given), placeholder(table, "int64", "indices", constant=True), _weight(given, "weights", *table)]
+
+
+def _windowed(rank: int) -> Iterator[Spec]:
+    extent = (1024, 56, 16)[rank - 1]
+    names = ("length",) if rank == 1 else ("depth", "height", "width")[-rank:]
+    batch, bias = _size("batch", 1, "Inputs in the batch"), Parameter("bias", "flag", True, "Add a bias")
+    sizes = [_size(name, extent, f"The input's {name}") for name in names]
+
+    def images(given: SimpleNamespace, channels: int) -> Tensor:
+        shape = (given.batch, channels, *(getattr(given, name) for name in names))
+        last = getattr(given, "channels_last", False)
+        return placeholder((*replaced(shape, 1), channels) if last else shape, given.dtype, "x")
+
+    def layer(given: SimpleNamespace, first: int, second: int) -> list[Tensor]:
+        require(
+            given.groups > 0 and not given.in_channels % given.groups and not given.out_channels % given.groups,
+            f"groups={given.groups} must divide in_channels={given.in_channels} and out_channels={given.out_channels}.",
+        )
+        weight = _weight(given, "weight", first, second // given.groups, *per_axis("kernel", given.kernel, rank, 1, 1))
+        return [images(given, given.in_channels), weight, *[_weight(given, "bias", given.out_channels)] * given.bias]
+
+    layers: dict[str, Inputs] = {
+        "conv": lambda given: layer(given, given.out_channels, given.in_channels),
+        "conv_transpose": lambda given: layer(given, given.in_channels, given.out_channels),
+    }
+    channels = [_size("in_channels", 64, "Input channels"), _size("out_channels", 64, "Output channels")]
+    kernel = Parameter("kernel", "integers", (3,), _ATTRIBUTES["window"])
+    common: dict[str, Any] = {"renamed": _WINDOW_NAMES, "padding": (0,), "dilation": (1,)}
+    for operator, inputs in layers.items():
+        spec = _spec(operator, inputs, batch, *channels, *sizes, kernel, bias, stride=(1,), **common)
+        summary = f"{spec.summary.partition('.')[0]} in {rank}D."
+        yield dataclasses.replace(spec, name=f"{operator}{rank}d", summary=summary)
+    for operator in ("max_pool", "average_pool", "sum_pool", "argmax_pool"):
+        own = (batch, _size("channels", 64, "Channels"), *sizes)
+        spec = _spec(operator, lambda given: [images(given, given.channels)], *own, kernel=(2,), stride=(2,), **common)
+        yield dataclasses.replace(spec, name=f"{operator}{rank}d")
+
+
+def _particular() -> Iterator[Spec]:
+    """The specs of operators that take more than one tensor, or whose attributes need a default."""
+    product = [_size("m", 512, "Rows"), _size("n", 512, "Columns"), _size("k", 512, "The length of each sum")]
+    yield _spec(
+        "matmul",
+        _matmul,
+        *product,
+        Parameter("batch", "integers", (), "Leading axes of the first operand"),
+        Parameter("batch_b", "integers", None, "Leading axes of the second operand, if they differ"),
+        Parameter("constant_b", "flag", False, "The second operand is a weight, and may be packed once"),
+    )
+    yield _spec("dense", _dense, *product, Parameter("bias", "flag", True, "Add a bias"))
+    extents = Parameter("extents", "integers", (128,), "The extent of all letters, or of each in alphabetical order")
+    yield _spec("einsum", _einsum, extents, equation="ij,jk->ik")
+    for rank in (1, 2, 3):
+        yield from _windowed(rank)
+    other = Parameter("other", "integers", None, "The second input's shape, if it differs")
+    for name in BINARY:
+        bitwise = name in ("and", "or", "xor", "shift_left", "shift_right")
+        yield _spec(name, _pair, _SHAPE, other, dtype="int32" if bitwise else "float32")
+    yield _spec("concat", _pair, _SHAPE, other)
+    yield _spec("where", lambda given: [placeholder(given.shape, "bool", "condition"), *_pair(given)], _SHAPE, other)
+    yield _spec("not", _x, _SHAPE, dtype="bool")
+    yield _spec("clip", _x, _SHAPE, low=0, high=6)
+    yield _spec("pad", _x, _SHAPE, before=(1,), after=(1,))
+    yield _spec("slice", _x, _SHAPE, steps=(2,))
+    yield _spec("broadcast", _x, _SHAPE, shape=(256,), to=(256, 256))
+    yield _spec("full", lambda given: [])
+    yield _spec("layer_norm", _norm("scale", "bias"), _SHAPE)
+    yield _spec("rms_norm", _norm("scale"), _SHAPE)
+    yield _spec("batch_norm", _batch_norm, _SHAPE, shape=(1, 64, 56, 56))
+    indices = Parameter("indices", "integers", (64, 256), "The shape of the indices")
+    yield _spec("gather", _indexed, _SHAPE, indices, indices=(64,))
+    yield _spec("gather_elements", _indexed, _SHAPE, indices)
+    yield _spec("gather_nd", _indexed, _SHAPE, indices, indices=(64, 1))
+    yield _spec(
+        "scatter_elements",
+        lambda given: [*_indexed(given), placeholder(given.indices, given.dtype, "updates")],
+        _SHAPE,
+        indices,
+    )
+    yield _spec("scatter_nd", _scatter_nd, _SHAPE, indices, indices=(64, 1))
+    yield _spec(
+        "resample", _resample, _SHAPE, _size("size", 512, "The new extent"), _size("taps", 2, "Elements in each sum")
+    )
+
+
+def _all_specs() -> dict[str, Spec]:
+    specs = list(_particular())
+    covered = {spec.operator for spec in specs}
+    specs += [_spec(name, _x, _SHAPE) for name in OPERATORS if name not in covered]
+    return {spec.name: spec for spec in sorted(specs, key=lambda spec: spec.name)}
+
+
+SPECS = _all_specs()

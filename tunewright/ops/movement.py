@@ -1,0 +1,178 @@
+"""Operators that move or repeat elements, at places that are known beforehand."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+from tunewright.ir import Condition, Expr, Index, Tensor, compute, const, flatten_index, unflatten_index, when
+from tunewright.ir.index import IndexLike
+from tunewright.ops.registry import operator
+from tunewright.ops.shapes import (
+    Ints,
+    broadcast_read,
+    checked_axis,
+    per_axis,
+    replaced,
+    require,
+    require_broadcast,
+    require_choice,
+)
+
+
+@operator("fill")
+def full(*, shape: Ints = (), value: float = 0.0, dtype: str = "float32") -> Tensor:
+    """A tensor that holds one value throughout."""
+    return compute(shape, lambda *at: const(value, dtype), "full")
+
+
+@operator("reshape")
+def reshape(x: Tensor, *, to: Ints = (-1,)) -> Tensor:
+    """The same elements in another shape."""
+    known = math.prod(extent for extent in to if extent != -1)
+    shape = replaced(to, to.index(-1), x.size // known) if to.count(-1) == 1 and known > 0 else to
+    require(
+        math.prod(shape) == x.size and min(shape, default=0) >= 0,
+        f"the {x.size} elements of shape {list(x.shape)} do not fill the shape {list(to)}.",
+    )
+    return compute(shape, lambda *at: x[unflatten_index(flatten_index(at, shape), x.shape)], "reshape")
+
+
+@operator("index")
+def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
+    """The axes in another order."""
+    order = tuple(reversed(range(x.rank))) if perm is None else perm
+    require(sorted(order) == list(range(x.rank)), f"perm must list each of the {x.rank} axes once, not {list(order)}.")
+    shape = [x.shape[axis] for axis in order]
+    return compute(shape, lambda *at: x[[at[order.index(axis)] for axis in range(x.rank)]], "transpose")
+
+
+@operator("index", "slice")
+def strided_slice(x: Tensor, *, starts: Ints = (), sizes: Ints | None = None, steps: Ints = ()) -> Tensor:
+    """Evenly spaced elements along each axis."""
+    starts, steps = per_axis("starts", starts, x.rank, 0, 0), per_axis("steps", steps, x.rank, 1)
+    require(0 not in steps, "a step must not be 0.")
+    available = [
+        len(range(start, extent if step > 0 else -1, step)) if start < extent else 0
+        for start, extent, step in zip(starts, x.shape, steps, strict=True)
+    ]
+    shape = available if sizes is None else per_axis("sizes", sizes, x.rank, 1, 0)
+    require(
+        all(size <= most for size, most in zip(shape, available, strict=True)),
+        f"the sizes {list(shape)} reach outside the shape {list(x.shape)}; at most {available} fit.",
+    )
+    return compute(
+        shape, lambda *at: x[[i * step + start for i, start, step in zip(at, starts, steps, strict=True)]], "slice"
+    )
+
+
+@operator("index")
+def broadcast(x: Tensor, *, to: Ints) -> Tensor:
+    """x, repeated along new axes and those of extent 1."""
+    require_broadcast(x.shape, to)
+    return compute(to, lambda *at: broadcast_read(x, at), "broadcast")
+
+
+@operator("index")
+def tile(x: Tensor, *, repeats: Ints = (2,)) -> Tensor:
+    """Whole copies of x, side by side along each axis."""
+    counts = per_axis("repeats", repeats, x.rank, 1, 0)
+    shape = [extent * count for extent, count in zip(x.shape, counts, strict=True)]
+    return compute(shape, lambda *at: x[[i % (extent or 1) for i, extent in zip(at, x.shape, strict=True)]], "tile")
+
+
+@operator("index")
+def repeat(x: Tensor, *, repeats: Ints = (2,)) -> Tensor:
+    """Each element repeated in place along each axis: nearest-neighbour upsampling."""
+    counts = per_axis("repeats", repeats, x.rank, 1, 1)
+    shape = [extent * count for extent, count in zip(x.shape, counts, strict=True)]
+    return compute(shape, lambda *at: x[[i // count for i, count in zip(at, counts, strict=True)]], "repeat")
+
+
+@operator("index")
+def concat(first: Tensor, *others: Tensor, axis: int = 0) -> Tensor:
+    """Tensors joined along one axis."""
+    axis = checked_axis(axis, first.rank)
+    for other in others:
+        require(
+            other.rank == first.rank and replaced(other.shape, axis) == replaced(first.shape, axis),
+            f"the shapes {list(first.shape)} and {list(other.shape)} differ outside axis {axis}.",
+        )
+        require(other.dtype == first.dtype, f"the inputs mix {first.dtype} and {other.dtype}.")
+    parts = [part for part in (first, *others) if part.shape[axis]] or [first]
+    starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
+
+    def pick(at: Sequence[Index], low: int, high: int) -> Expr:
+        """Halving keeps the expression shallow however many parts there are."""
+        if high - low == 1:
+            return parts[low][replaced(at, axis, at[axis] - starts[low])]
+        middle = (low + high) // 2
+        return when(at[axis] < starts[middle], pick(at, low, middle), pick(at, middle, high))
+
+    return compute(replaced(first.shape, axis, starts[-1]), lambda *at: pick(at, 0, len(parts)), "concat")
+
+
+@operator("index")
+def pad(x: Tensor, *, before: Ints = (), after: Ints = (), mode: str = "constant", value: float = 0.0) -> Tensor:
+    """x with a border. A negative width crops."""
+    require_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
+    before, after = per_axis("before", before, x.rank, 0), per_axis("after", after, x.rank, 0)
+    shape = [sum(parts) for parts in zip(before, x.shape, after, strict=True)]
+    require(min(shape, default=0) >= 0, f"more is cropped than the shape {list(x.shape)} holds.")
+    if mode == "constant":
+        return padded(x, before, shape, const(value, x.dtype))
+    result = x
+    for axis in [axis for axis in range(x.rank) if before[axis] or after[axis]]:
+        result = _extended(result, axis, before[axis], after[axis], mode)
+    return reshape(x, to=x.shape) if result is x else result
+
+
+def padded(x: Tensor, before: Sequence[int], shape: Sequence[int], fill: Expr) -> Tensor:
+    """A tensor of `shape` that holds x from the place `before` on, and `fill` elsewhere."""
+
+    def element(*at: Index) -> Expr:
+        places, inside = [index - width for index, width in zip(at, before, strict=True)], Condition()
+        for place, extent in zip(places, x.shape, strict=True):
+            inside &= place.within(0, extent)
+        return when(inside, x[places], fill) if x.size else fill
+
+    return compute(shape, element, "pad")
+
+
+def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    """One axis continued by its own elements. Cropping comes first."""
+    first = max(-before, 0)
+    extent = x.shape[axis] - first - max(-after, 0)
+    require(extent > 0, f"axis {axis} has no elements from which to make a border.")
+
+    def element(*at: Index) -> Expr:
+        def read(place: IndexLike) -> Expr:
+            return x[replaced(at, axis, place + first)]
+
+        return _continued(read, at[axis] - max(before, 0), extent, mode)
+
+    return compute(replaced(x.shape, axis, x.shape[axis] + before + after), element, "pad")
+
+
+def _continued(read: Callable[[IndexLike], Expr], place: Index, extent: int, mode: str) -> Expr:
+    last = extent - 1
+    if mode == "wrap" or not last:
+        return read(place % extent)
+    if mode == "edge":
+        return when(place < 0, read(0), when(place > last, read(last), read(place)))
+    if place.low < -last or place.high > 2 * last:
+        place %= 2 * last
+    return when(place < 0, read(-place), when(place > last, read(2 * last - place), read(place)))
+
+
+@operator("index")
+def triangle(x: Tensor, *, upper: bool = True, diagonal: int = 0) -> Tensor:
+    """The upper or lower triangle of the last two axes, with zeros elsewhere."""
+    require(x.rank >= 2, f"the input needs at least 2 dimensions, not {x.rank}.")
+
+    def element(*at: Index) -> Expr:
+        offset = at[-1] - at[-2]
+        return when(offset >= diagonal if upper else offset <= diagonal, x[at], 0)
+
+    return compute(x.shape, element, "triangle")

@@ -1,0 +1,115 @@
+"""The operators by name, and what follows from a definition: result types and values."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from tunewright.errors import ProgramError
+from tunewright.ir import Array, Stage, Tensor, build_program, evaluate, placeholder
+
+# What fusion and layout need to know of an operator:
+#   elementwise  all inputs broadcast against each other, and no attribute names an axis
+#   index        moves elements to places that are known beforehand
+#   reshape      keeps the elements in their order
+#   gather       moves elements by indices that are read from data
+#   fill         has no inputs
+#   reduction    combines elements along whole axes
+#   pool         combines elements over a sliding window
+#   contraction  sums products
+Kind = Literal["elementwise", "index", "reshape", "gather", "fill", "reduction", "pool", "contraction"]
+TensorType = tuple[tuple[int, ...], str]
+Definition = TypeVar("Definition", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`function` takes tensors by position and attributes by keyword, and returns new tensors."""
+
+    name: str
+    kind: Kind
+    summary: str
+    function: Callable[..., Tensor | tuple[Tensor, ...]]
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def attributes(self) -> dict[str, inspect.Parameter]:
+        return {name: entry for name, entry in self.signature.parameters.items() if entry.kind is entry.KEYWORD_ONLY}
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {name: entry.default for name, entry in self.attributes.items() if entry.default is not entry.empty}
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(kind: Kind, name: str | None = None) -> Callable[[Definition], Definition]:
+    """Register a function. The first line of its docstring is the summary that users see."""
+
+    def register(function: Definition) -> Definition:
+        chosen = name or function.__name__
+        OPERATORS[chosen] = Operator(chosen, kind, (function.__doc__ or "").partition("\n")[0], function)
+        return function
+
+    return register
+
+
+def apply_operator(name: str, inputs: Sequence[Tensor], attributes: Mapping[str, Any]) -> tuple[Tensor, ...]:
+    """The operator's results. A `ProgramError` says what is wrong with the inputs or attributes."""
+    if name not in OPERATORS:
+        raise ProgramError(f"There is no operator {name!r}. `tunewright operators` lists them.")
+    entry = OPERATORS[name]
+    try:
+        entry.signature.bind(*inputs, **attributes)
+    except TypeError as error:
+        raise ProgramError(f"{name}: {error}. Its attributes: {', '.join(entry.attributes) or 'none'}.") from None
+    try:
+        results = entry.function(*inputs, **attributes)
+    except ProgramError as error:
+        raise ProgramError(f"{name}: {error}") from None
+    return results if isinstance(results, tuple) else (results,)
+
+
+def infer(name: str, inputs: Sequence[TensorType], attributes: Mapping[str, Any]) -> tuple[TensorType, ...]:
+    """The shape and element type of each result."""
+    return _infer(name, tuple((tuple(shape), dtype) for shape, dtype in inputs), tuple(attributes.items()))
+
+
+@lru_cache(maxsize=4096)
+def _infer(
+    name: str, inputs: tuple[TensorType, ...], attributes: tuple[tuple[str, Any], ...]
+) -> tuple[TensorType, ...]:
+    results = apply_operator(name, [placeholder(*entry) for entry in inputs], dict(attributes))
+    return tuple((result.shape, result.dtype) for result in results)
+
+
+def count_steps(name: str, inputs: Sequence[TensorType], attributes: Mapping[str, Any]) -> int:
+    """The work of one application: every stage's iterations, or its elements where there are more of those."""
+    pending = list(apply_operator(name, [placeholder(*entry) for entry in inputs], attributes))
+    stages: set[Stage] = set()
+    while pending:
+        stage = pending.pop().stage
+        if stage and stage not in stages:
+            stages.add(stage)
+            pending += [read for read in stage.reads if isinstance(read, Tensor)]
+    return sum(max(stage.iterations, stage.buffer.size) for stage in stages)
+
+
+def evaluate_operator(name: str, arrays: Sequence[Array], attributes: Mapping[str, Any]) -> list[Array]:
+    """The results in NumPy. Reshaping and transposing give views, so that weights are not copied."""
+    inputs = [placeholder(array.shape, array.dtype) for array in arrays]
+    results = apply_operator(name, inputs, attributes)
+    if name == "reshape":
+        return [arrays[0].reshape(results[0].shape)]
+    if name == "transpose":
+        return [np.transpose(arrays[0], attributes.get("perm"))]
+    return evaluate(build_program(inputs, results), arrays)

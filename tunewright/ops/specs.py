@@ -1,0 +1,97 @@
+"""Workloads named by an operator and its parameters, such as `matmul:m=512,n=512,k=512`."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from tunewright.errors import ProgramError, TunewrightError
+from tunewright.ir import Program, build_program
+from tunewright.ops.catalogue import SPECS, Spec
+from tunewright.ops.parameters import format_value
+from tunewright.ops.registry import OPERATORS, apply_operator
+
+MAX_SPEC_LENGTH = 4096
+
+
+class NamedProgram(NamedTuple):
+    """`name` is the spec in its plainest form, which gives the same program again."""
+
+    name: str
+    program: Program
+
+
+def is_spec(text: str) -> bool:
+    """Whether text has the form of a spec rather than that of a path. The operator need not exist."""
+    return re.fullmatch(r"\ufeff?\s*\w+\s*(:[^/\\]*)?", text) is not None
+
+
+def parse_spec(text: str) -> NamedProgram:
+    if len(text) > MAX_SPEC_LENGTH:
+        raise TunewrightError(f"The operator spec is longer than {MAX_SPEC_LENGTH} characters.")
+    name, _, rest = text.removeprefix("\ufeff").partition(":")
+    spec = _find(name)
+    # A comma that no `name=` follows belongs to a value, as in `shape=[2,3]` or `equation=ij,jk->ik`.
+    rest = rest.strip().removesuffix(",")
+    pairs = []
+    for part in re.split(r",(?=\s*\w+\s*=)", rest) if rest else []:
+        key, equals, value = part.partition("=")
+        if not equals:
+            raise TunewrightError(f"{spec.name}: {part.strip()!r} is not NAME=VALUE. For example: {example(spec)}")
+        pairs.append((key, value))
+    return _build(spec, pairs)
+
+
+def build_spec(name: str, parameters: Mapping[str, Any]) -> NamedProgram:
+    """The same from JSON values: numbers, strings, booleans and lists of numbers."""
+    return _build(_find(name), parameters.items())
+
+
+def example(spec: Spec) -> str:
+    """The spec with its first few defaults written out."""
+    shown = [parameter for parameter in spec.parameters if parameter.default not in (None, ())][:3]
+    return _written(spec, {parameter.name: parameter.default for parameter in shown})
+
+
+def _find(name: str) -> Spec:
+    plain = name.strip().lower()
+    if plain not in SPECS:
+        close = difflib.get_close_matches(plain[:64], SPECS)
+        hint = f" Did you mean {' or '.join(close)}?" if close else ""
+        raise TunewrightError(
+            f"There is no operator {reprlib.repr(name)}.{hint} `tunewright operators` lists them all."
+        )
+    return SPECS[plain]
+
+
+def _written(spec: Spec, values: Mapping[str, Any]) -> str:
+    listed = ",".join(f"{name}={format_value(value)}" for name, value in values.items() if value is not None)
+    return f"{spec.name}:{listed}" if listed else spec.name
+
+
+def _read(spec: Spec, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    parameters = {parameter.name: parameter for parameter in spec.parameters}
+    given = {}
+    for key, value in pairs:
+        name = str(key).strip().lower()
+        if name not in parameters:
+            raise TunewrightError(f"there is no parameter {reprlib.repr(key)}. Choices: {', '.join(parameters)}.")
+        if name in given:
+            raise TunewrightError(f"{name} is given twice.")
+        given[name] = parameters[name].read(value)
+    return {name: given[name] for name in parameters if name in given}
+
+
+def _build(spec: Spec, pairs: Iterable[tuple[str, Any]]) -> NamedProgram:
+    try:
+        given = _read(spec, pairs)
+        values = {parameter.name: parameter.default for parameter in spec.parameters} | given
+        inputs = spec.inputs(SimpleNamespace(**values))
+    except TunewrightError as error:
+        raise ProgramError(f"{spec.name}: {error}") from None
+    attributes = {name: values[spec.renamed.get(name, name)] for name in OPERATORS[spec.operator].attributes}
+    return NamedProgram(_written(spec, given), build_program(inputs, apply_operator(spec.operator, inputs, attributes)))

@@ -5,7 +5,7 @@ from tunewright.ops import contraction, convolution, elementwise, gather, moveme
 from tunewright.ops.catalogue import SPECS, Spec
 from tunewright.ops.parameters import Parameter, format_value
 from tunewright.ops.registry import OPERATORS, Kind, Operator, apply_operator, count_steps, evaluate_operator, infer
-from tunewright.ops.specs import NamedProgram, build_spec, example, is_spec, parse_spec
+from tunewright.ops.specs import NamedProgram, build_spec, example, find_spec, is_spec, parse_spec
 
 __all__ = [
     "OPERATORS",
@@ -20,6 +20,7 @@ __all__ = [
     "count_steps",
     "evaluate_operator",
     "example",
+    "find_spec",
     "format_value",
     "infer",
     "is_spec",

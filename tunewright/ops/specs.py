@@ -34,7 +34,7 @@ def parse_spec(text: str) -> NamedProgram:
     if len(text) > MAX_SPEC_LENGTH:
         raise TunewrightError(f"The operator spec is longer than {MAX_SPEC_LENGTH} characters.")
     name, _, rest = text.removeprefix("\ufeff").partition(":")
-    spec = _find(name)
+    spec = find_spec(name)
     # A comma that no `name=` follows belongs to a value, as in `shape=[2,3]` or `equation=ij,jk->ik`.
     rest = rest.strip().removesuffix(",")
     pairs = []
@@ -48,7 +48,7 @@ def parse_spec(text: str) -> NamedProgram:
 
 def build_spec(name: str, parameters: Mapping[str, Any]) -> NamedProgram:
     """The same from JSON values: numbers, strings, booleans and lists of numbers."""
-    return _build(_find(name), parameters.items())
+    return _build(find_spec(name), parameters.items())
 
 
 def example(spec: Spec) -> str:
@@ -57,7 +57,7 @@ def example(spec: Spec) -> str:
     return _written(spec, {parameter.name: parameter.default for parameter in shown})
 
 
-def _find(name: str) -> Spec:
+def find_spec(name: str) -> Spec:
     plain = name.strip().lower()
     if plain not in SPECS:
         close = difflib.get_close_matches(plain[:64], SPECS)

@@ -1,0 +1,37 @@
+"""Reading a model's file, with a message for each common way in which that fails."""
+
+from __future__ import annotations
+
+import stat
+from pathlib import Path
+
+from tunewright.errors import TunewrightError
+
+LFS_POINTER = b"version https://git-lfs"
+
+
+def read_model_file(path: Path, most_bytes: int, advice: str) -> bytes:
+    """`advice` says what to do about a file of more than `most_bytes`."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
+            raise TunewrightError(f"{path} is {kind}. Name the model's file.")
+        if status.st_size > most_bytes:
+            raise TunewrightError(f"{path.name} is larger than {most_bytes >> 20} MiB. {advice}")
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise TunewrightError(f"There is no file {path}.") from None
+    except (OSError, ValueError) as error:
+        raise TunewrightError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+
+
+def refuse_placeholder(start: bytes, name: str) -> None:
+    """Catch what a failed download leaves in place of a file. `start` is the file, or its first bytes."""
+    text = start[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not start:
+        raise TunewrightError(f"{name} is empty. Export or download it again.")
+    if text.startswith(LFS_POINTER):
+        raise TunewrightError(f"{name} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
+    if text.startswith((b"<!doctype html", b"<html")):
+        raise TunewrightError(f"{name} is a web page, not the file itself. Download it from its raw link.")

@@ -1,0 +1,20 @@
+"""The ONNX importer. `importer` walks a model; the modules of converters map each node onto `tunewright.ops`."""
+
+# Importing a module registers its converters.
+from tunewright.frontends.onnx import (  # noqa: F401
+    control,
+    elementwise,
+    indexing,
+    layers,
+    quantized,
+    recurrent,
+    reductions,
+    sampling,
+    shapes,
+)
+from tunewright.frontends.onnx.emitter import UPLOAD_LIMITS
+from tunewright.frontends.onnx.importer import import_model
+from tunewright.frontends.onnx.node import CONVERTERS
+from tunewright.frontends.onnx.reading import parse_model, read_model
+
+__all__ = ["CONVERTERS", "UPLOAD_LIMITS", "import_model", "parse_model", "read_model"]

@@ -1,0 +1,158 @@
+"""Converters for arithmetic, activations, comparisons and casts."""
+
+from __future__ import annotations
+
+import math
+from functools import partial, reduce
+
+from tunewright.frontends.onnx.emitter import Value
+from tunewright.frontends.onnx.node import Node, Results, converts
+from tunewright.frontends.onnx.reading import HALF_TYPES, computed_type, type_name
+from tunewright.ir.dtypes import FLOATS
+from tunewright.ops import OPERATORS
+from tunewright.ops.shapes import require
+
+_SAME_NAME = (
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Equal Erf Exp Expm1 Floor Greater Less Log "
+    "Log1p Mish Not Or PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh Where Xor"
+)
+# The inputs, and the attributes if there are any, are the same on both sides.
+DIRECT = {name: name.lower() for name in _SAME_NAME.split()} | {
+    "BitwiseAnd": "and",
+    "BitwiseNot": "not",
+    "BitwiseOr": "or",
+    "BitwiseXor": "xor",
+    "Div": "divide",
+    "GreaterOrEqual": "greater_equal",
+    "HardSigmoid": "hard_sigmoid",
+    "HardSwish": "hard_swish",
+    "IsNaN": "is_nan",
+    "LeakyRelu": "leaky_relu",
+    "LessOrEqual": "less_equal",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Sub": "subtract",
+    "Swish": "silu",
+}
+
+
+@converts(*DIRECT)
+def _direct(node: Node) -> Results:
+    operator = OPERATORS[DIRECT[node.operator]]
+    return node.apply(operator.name, *node.inputs(), **{name: node.attribute(name) for name in operator.attributes})
+
+
+@converts("Max", "Min", "Sum", "Mean")
+def _variadic(node: Node) -> Results:
+    inputs = node.inputs()
+    total = reduce(partial(node.apply, {"Max": "maximum", "Min": "minimum"}.get(node.operator, "add")), inputs)
+    return node.apply("divide", total, len(inputs)) if node.operator == "Mean" else total
+
+
+@converts("Identity")
+def _identity(node: Node) -> Results:
+    return node[0]
+
+
+@converts("Dropout", note="inference only")
+def _dropout(node: Node) -> Results:
+    node.without_effect("ratio", "seed")
+    ratio, training = node.optional(1), node.optional(2)
+    require(
+        training is None or scalar(training) == 0 or (ratio and scalar(ratio) == 0),
+        "training_mode must be constant and false. Export the model in evaluation mode.",
+    )
+    return node[0], node.apply("full", shape=node[0].shape, value=1, dtype="bool") if node.wants(1) else None
+
+
+def scalar(value: Value) -> float | None:
+    """The one element of a constant."""
+    return value.array.item() if value.array is not None and value.size == 1 else None
+
+
+@converts("Pow")
+def _pow(node: Node) -> Results:
+    base, exponent = node[0], scalar(node[1])
+    if exponent is not None and base.dtype in FLOATS and node[1].rank <= base.rank:
+        return node.apply("pow_scalar", base, exponent=exponent)
+    return node.apply("pow", base, node[1])
+
+
+@converts("Mod")
+def _mod(node: Node) -> Results:
+    return node.apply("fmod" if node.choice("fmod", 0, 1) else "remainder", node[0], node[1])
+
+
+@converts("BitShift")
+def _bit_shift(node: Node) -> Results:
+    return node.apply(f"shift_{node.choice('direction', 'LEFT', 'RIGHT').lower()}", node[0], node[1])
+
+
+@converts("Clip")
+def _clip(node: Node) -> Results:
+    x = node[0]
+    if "min" in node.declared:
+        return node.apply("clip", x, low=node.attribute("min"), high=node.attribute("max"))
+    for operator, limit in (("maximum", node.optional(1)), ("minimum", node.optional(2))):
+        x = node.apply(operator, x, node.reshape(limit, ())) if limit else x
+    return x
+
+
+@converts("Gelu")
+def _gelu(node: Node) -> Results:
+    return node.apply("gelu", node[0], approximate=node.choice("approximate", "none", "tanh") == "tanh")
+
+
+@converts("ThresholdedRelu")
+def _thresholded_relu(node: Node) -> Results:
+    return node.apply("where", node.apply("greater", node[0], node.attribute("alpha")), node[0], 0)
+
+
+@converts("Shrink")
+def _shrink(node: Node) -> Results:
+    x = node[0] if node[0].dtype in FLOATS else node.cast(node[0], "float64")
+    limit, bias = node.attribute("lambd"), node.attribute("bias")
+    high = node.apply("where", node.apply("greater", x, limit), node.apply("subtract", x, bias), 0)
+    return node.cast(
+        node.apply("where", node.apply("less", x, -limit), node.apply("add", x, bias), high), node[0].dtype
+    )
+
+
+@converts("IsInf")
+def _is_inf(node: Node) -> Results:
+    return node.apply("is_inf", node[0], negative=node.flag("detect_negative"), positive=node.flag("detect_positive"))
+
+
+def converted(node: Node, x: Value, code: int) -> Value:
+    """x as one of ONNX's element types. A half type keeps its rounding, though it is held in float32."""
+    name = type_name(code)
+    if name in HALF_TYPES:
+        x = node.apply("round_to_half", x if x.dtype in FLOATS else node.cast(x, "float32"), to=name)
+    return node.cast(x, computed_type(name))
+
+
+@converts("Cast")
+def _cast(node: Node) -> Results:
+    node.without_effect("saturate", "round_mode")  # they concern the float8 types alone
+    return converted(node, node[0], node.attribute("to"))
+
+
+@converts("CastLike", note="not to float16 or bfloat16 precision: those stay float32")
+def _cast_like(node: Node) -> Results:
+    node.without_effect("saturate", "round_mode")
+    return node.cast(node[0], node[1].dtype)
+
+
+@converts("Range", constants=("start", "limit", "delta"))
+def _range(node: Node) -> Results:
+    node.without_effect("stash_type")  # half types are computed in float32 anyway
+    start, limit, delta = (node.array(position).item() for position in range(3))
+    require(delta != 0, "delta must not be 0.")
+    dtype = node[0].dtype
+    if dtype in FLOATS:
+        count = math.ceil(((node.array(1) - node.array(0)) / node.array(2)).item())
+    else:
+        count = -((start - limit) // delta)
+    steps = node.counting(count).array
+    assert steps is not None
+    return node.constant(steps * delta + start, dtype)

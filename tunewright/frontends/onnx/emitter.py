@@ -1,0 +1,99 @@
+"""Adding operators to the graph under construction, and folding those on small constants as they come."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tunewright.errors import TunewrightError
+from tunewright.graph import GraphBuilder
+from tunewright.ir import Array
+from tunewright.ops import count_steps, evaluate_operator
+
+# Enough for any arithmetic on shapes. The graph's own pass folds work on weights.
+MAX_FOLDED_STEPS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a model may grow to, as functions are expanded, loops unrolled and tables of constants made."""
+
+    nodes: int = 500_000
+    made_elements: int = 1 << 27
+
+
+UPLOAD_LIMITS = Limits(nodes=50_000, made_elements=1 << 23)
+
+
+class LimitError(TunewrightError):
+    """A model is past one of its `Limits`. This ends the import, as the other nodes would fail alike."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A value of the graph. It has an `array` if it is constant, and else depends on the inputs in `sources`."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    array: Array | None = None
+    sources: frozenset[str] = frozenset()
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Emitter:
+    def __init__(self, name: str, limits: Limits) -> None:
+        self.builder, self.limits = GraphBuilder(name), limits
+        self.nodes = self.made_elements = self.folded_steps = 0
+
+    def count_nodes(self, count: int) -> None:
+        self.nodes += count
+        self.require_room(0)
+
+    def require_room(self, nodes: int) -> None:
+        """Refuse ahead of time what would surely pass the limit."""
+        if self.nodes + nodes > self.limits.nodes:
+            raise LimitError(
+                f"The model has more than {self.limits.nodes} nodes once its functions and loops are expanded."
+            )
+
+    def reserve(self, elements: int) -> None:
+        """Call before making an array whose size the model chooses."""
+        self.made_elements += elements
+        if self.made_elements > self.limits.made_elements:
+            raise LimitError(
+                f"The model's ranges, sparse tensors and resizing tables hold more than {self.limits.made_elements} "
+                "elements in all."
+            )
+
+    def input(self, name: str, shape: Sequence[int], dtype: str, given_as: str) -> Value:
+        value = self.builder.input(name, shape, dtype, given_as=given_as)
+        return Value(value, tuple(shape), dtype, sources=frozenset([name]))
+
+    def constant(self, array: Array, name: str) -> Value:
+        return Value(self.builder.constant(array, name), array.shape, array.dtype.name, array)
+
+    def add(self, operator: str, inputs: Sequence[Value], attributes: Mapping[str, Any], layer: str) -> list[Value]:
+        arrays = [value.array for value in inputs if value.array is not None]
+        if len(arrays) == len(inputs):
+            steps = count_steps(operator, [(value.shape, value.dtype) for value in inputs], attributes)
+            if steps <= MAX_FOLDED_STEPS and self.folded_steps + steps <= self.limits.made_elements:
+                self.folded_steps += steps
+                return [self.constant(array, layer) for array in evaluate_operator(operator, arrays, attributes)]
+        names = self.builder.add(operator, [value.name for value in inputs], attributes, layer)
+        sources = _joined([value.sources for value in inputs])
+        return [Value(name, *self.builder.types[name], sources=sources) for name in names]
+
+
+def _joined(sources: Sequence[frozenset[str]]) -> frozenset[str]:
+    """Only a few are kept, so that a model with very many inputs still imports in linear time."""
+    return frozenset(sorted(frozenset().union(*sources))[:8])

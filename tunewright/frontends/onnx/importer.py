@@ -1,0 +1,282 @@
+"""Walking an ONNX model: each node is converted, expanded, or reported with all the others that fail."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
+from onnx.defs import OpSchema
+
+from tunewright.errors import TunewrightError
+from tunewright.frontends.onnx.emitter import Emitter, LimitError, Limits, Value
+from tunewright.frontends.onnx.node import CONVERTERS, Node
+from tunewright.frontends.onnx.ports import bound_shapes, fed_inputs
+from tunewright.frontends.onnx.reading import (
+    UnsupportedTypeError,
+    computed_type,
+    read_sparse_tensor,
+    read_tensor,
+    type_name,
+)
+from tunewright.frontends.onnx.schemas import check_node, find_schema, function_body, plain_domain
+from tunewright.frontends.onnx.structure import expanded_size, function_key, in_order, node_name, require_shallow
+from tunewright.frontends.unsupported import Unsupported, UnsupportedModelError
+from tunewright.graph import Graph
+from tunewright.ir import Array
+from tunewright.ir.expr import checked_shape
+from tunewright.ops.shapes import require
+
+# No list of sizes or axes is longer, save the sizes of a split.
+MAX_SHAPE_ELEMENTS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A value that the graph cannot hold. Without a `reason`, it comes from a node that is reported already."""
+
+    reason: str = ""
+
+
+Entry = Value | Unusable | None
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names and settings inside a graph or a function.
+
+    Inside one of ONNX's own functions, `owner` is the user's node, which takes the blame and names the layers.
+    """
+
+    values: ChainMap[str, Entry]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, AttributeProto] = dataclasses.field(default_factory=dict)
+    prefix: str = ""
+    owner: tuple[str, str] | None = None
+    depth: int = 0
+
+
+class _ReportedError(Exception):
+    """A node fails only because of another, which is reported already."""
+
+
+class _NotConstantError(TunewrightError):
+    def __init__(self, name: str, value: Value) -> None:
+        source = f"depends on the model's input {min(value.sources)!r}" if value.sources else "is too costly to fold"
+        super().__init__(
+            f"its input {name!r} must be constant or fold to a constant, as shapes are static, but it {source}."
+        )
+        self.needs = value.sources
+
+
+def import_model(
+    model: ModelProto,
+    dims: Mapping[str, int] | None = None,
+    *,
+    name: str = "",
+    path: Path | None = None,
+    limits: Limits | None = None,
+    fixed: Mapping[str, Array] | None = None,
+) -> Graph:
+    """External weights are read only beside `path`. The inputs in `fixed` become constants."""
+    name = name or str(model.graph.name) or "model"
+    if not model.HasField("graph") or not (model.opset_import or model.ir_version < 3):
+        missing = "opset" if model.HasField("graph") else "graph"
+        raise TunewrightError(f"{name} has no {missing}: it is cut off, or is not an ONNX model. Export it again.")
+    return _Importer(model, Emitter(name, limits or Limits()), path).run(dims or {}, fixed or {})
+
+
+def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {plain_domain(entry.domain): entry.version for entry in imports}
+
+
+class _Importer:
+    def __init__(self, model: ModelProto, emitter: Emitter, path: Path | None) -> None:
+        self.model, self.emitter, self.path = model, emitter, path
+        self.functions = {(entry.domain, entry.name, entry.overload): entry for entry in model.functions}
+        self.unsupported: dict[tuple[str, str], Unsupported] = {}
+
+    def run(self, dims: Mapping[str, int], fixed: Mapping[str, Array]) -> Graph:
+        graph, scope = self.model.graph, Scope(ChainMap(), _opsets(self.model.opset_import))
+        self.emitter.require_room(expanded_size(graph.node, self.functions))
+        inputs = fed_inputs(graph)
+        for entry, shape in zip(inputs, bound_shapes(inputs, dims), strict=True):
+            scope.values[entry.name] = self.input(entry, shape, fixed.get(entry.name))
+        declared = [scope.values[entry.name] for entry in inputs]
+        self.weights(graph, scope)
+        for node in graph.node:
+            for name in filter(scope.values.__contains__, node.output):
+                raise TunewrightError(f"The value {name!r} is defined twice, again by node {node_name(node)!r}.")
+        results = self.body(graph.node, [entry.name for entry in graph.output], scope)
+        if self.unsupported:
+            raise UnsupportedModelError(list(self.unsupported.values()))
+        for value in (*declared, *results):
+            if isinstance(value, Unusable):
+                raise TunewrightError(f"Cannot import the model: {value.reason}")
+        for entry, value in zip(graph.output, results, strict=True):
+            assert isinstance(value, Value)
+            self.output(entry, value)
+        return self.emitter.builder.build()
+
+    def input(self, entry: ValueInfoProto, shape: list[int] | None, fixed: Array | None) -> Entry:
+        name = str(entry.name)
+        if not entry.type.HasField("tensor_type"):
+            return Unusable(f"the input {name!r} is not a tensor.")
+        try:
+            dtype = type_name(entry.type.tensor_type.elem_type)
+        except UnsupportedTypeError as error:
+            return Unusable(f"in the input {name!r}, {error}")
+        if shape is None:
+            return Unusable(f"the input {name!r} has no known rank. Give it a shape in the model.")
+        if fixed is not None:
+            return self.emitter.constant(fixed.astype(computed_type(dtype)), name)
+        return self.emitter.input(name, shape, computed_type(dtype), dtype)
+
+    def output(self, entry: ValueInfoProto, value: Value) -> None:
+        code = entry.type.tensor_type.elem_type
+        dtype = type_name(code) if code else value.dtype
+        if computed_type(dtype) != value.dtype:
+            raise TunewrightError(
+                f"The output {entry.name!r} is declared as {dtype}, but its node gives {value.dtype}."
+            )
+        self.emitter.builder.output(str(entry.name), value.name, returned_as=dtype)
+
+    def weights(self, graph: GraphProto, scope: Scope) -> None:
+        for tensor in graph.initializer:
+            try:
+                scope.values[tensor.name] = self.emitter.constant(read_tensor(tensor, self.path), str(tensor.name))
+            except UnsupportedTypeError as error:
+                scope.values[tensor.name] = Unusable(f"in the weight {tensor.name!r}, {error}")
+        for sparse in graph.sparse_initializer:
+            name = sparse.values.name
+            self.emitter.reserve(Value(name, checked_shape(name, sparse.dims), "").size)
+            scope.values[name] = self.emitter.constant(read_sparse_tensor(sparse, self.path), str(name))
+
+    def body(self, nodes: Sequence[NodeProto], outputs: Sequence[str], scope: Scope) -> list[Entry]:
+        require_shallow(scope.depth)
+        self.emitter.count_nodes(len(nodes) or 1)
+        for node in in_order(nodes, scope.values.__contains__):
+            results = self.reported(node, scope) or [Unusable()] * len(node.output)
+            scope.values.update((name, value) for name, value in zip(node.output, results, strict=False) if name)
+        for name in outputs:
+            if name and name not in scope.values:
+                raise TunewrightError(f"The output {name!r} is neither an input, a weight nor a node's result.")
+        return [scope.values[name] if name else Unusable("an output has no name.") for name in outputs]
+
+    def reported(self, node: NodeProto, scope: Scope) -> Sequence[Entry] | None:
+        """The node's results, or None once its failure is on the list."""
+        needs: frozenset[str] = frozenset()
+        try:
+            results = self.convert(node, scope)
+            for position, name in enumerate(node.output):
+                exists = position < len(results) and results[position]
+                require(exists or not name, f"its output number {position + 1} is not supported.")
+            return results
+        except _ReportedError:
+            return None
+        except LimitError:
+            raise
+        except TunewrightError as error:
+            reason, needs = str(error), error.needs if isinstance(error, _NotConstantError) else needs
+        except (ArithmeticError, LookupError, TypeError, ValueError, RuntimeError) as error:
+            # A file can pair any ranks and attribute lengths, and converters do not spell out every misfit.
+            reason = f"its inputs and attributes do not fit together ({error})."
+        if scope.owner:
+            reason = f"in its definition, {node.op_type}: {reason}"
+        name, operator = scope.owner or (scope.prefix + node_name(node), str(node.op_type))
+        # Nodes may share a name, but never their first result.
+        key = (name, "" if scope.owner else next(iter(node.output), ""))
+        self.unsupported.setdefault(key, Unsupported(name, operator, reason, needs))
+        return None
+
+    def convert(self, node: NodeProto, scope: Scope) -> Sequence[Entry]:
+        attributes = _attributes(node, scope)
+        entries = [scope.values[name] if name else None for name in node.input]
+        name = scope.owner[0] if scope.owner else scope.prefix + node_name(node)
+        if function := self.functions.get(function_key(node)):
+            known = {*function.attribute, *(default.name for default in function.attribute_proto)}
+            for unknown in attributes.keys() - known:
+                raise TunewrightError(f"the attribute {unknown!r} is unknown to the function.")
+            return self.expand(function, node, attributes, entries, dataclasses.replace(scope, prefix=f"{name}/"))
+        domain = plain_domain(node.domain)
+        schema = find_schema(node.op_type, domain, scope.opsets.get(domain))
+        check_node(node, attributes, schema)
+        converter = None if domain else CONVERTERS.get(node.op_type)
+        inputs = _usable(entries, schema, converter.constants if converter else ())
+        if converter is None:
+            function = function_body(node, attributes, schema, scope.opsets[domain], inputs)
+            owned = dataclasses.replace(scope, owner=scope.owner or (name, node.op_type))
+            return self.expand(function, node, attributes, inputs, owned)
+
+        def call(graph: GraphProto, arguments: Sequence[Value]) -> list[Value]:
+            return self.subgraph(graph, arguments, scope)
+
+        view = Node(name, schema, attributes, inputs, list(map(bool, node.output)), self.emitter, self.path, call)
+        results = converter.convert(view)
+        view.require_all_read()
+        return [results] if isinstance(results, Value) else results
+
+    def expand(
+        self,
+        function: FunctionProto,
+        node: NodeProto,
+        attributes: Mapping[str, AttributeProto],
+        inputs: Sequence[Entry],
+        scope: Scope,
+    ) -> list[Entry]:
+        require(len(inputs) <= len(function.input), f"its function takes at most {len(function.input)} inputs.")
+        inner = dataclasses.replace(
+            scope,
+            values=ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))),
+            opsets={**scope.opsets, **_opsets(function.opset_import)},
+            attributes={default.name: default for default in function.attribute_proto} | dict(attributes),
+            depth=scope.depth + 1,
+        )
+        wanted = [own if name else "" for own, name in zip(function.output, node.output, strict=False)]
+        return self.body(function.node, wanted, inner)
+
+    def subgraph(self, graph: GraphProto, arguments: Sequence[Value], scope: Scope) -> list[Value]:
+        names = [entry.name for entry in fed_inputs(graph)]
+        require(len(names) == len(arguments), f"its subgraph must take {len(arguments)} inputs, not {len(names)}.")
+        values = scope.values.new_child(dict(zip(names, arguments, strict=True)))
+        inner = dataclasses.replace(scope, values=values, depth=scope.depth + 1)
+        self.weights(graph, inner)
+        results = _usable(self.body(graph.node, [entry.name for entry in graph.output], inner))
+        return [value for value in results if value]
+
+
+def _attributes(node: NodeProto, scope: Scope) -> dict[str, AttributeProto]:
+    """With references to the attributes of the function around the node resolved."""
+    found = {}
+    for attribute in node.attribute:
+        require(attribute.name not in found, f"the attribute {attribute.name!r} is given twice.")
+        if not attribute.ref_attr_name:
+            found[attribute.name] = attribute
+        elif attribute.ref_attr_name in scope.attributes:
+            found[attribute.name] = AttributeProto()
+            found[attribute.name].CopyFrom(scope.attributes[attribute.ref_attr_name])
+            found[attribute.name].name = attribute.name
+    return found
+
+
+def _usable(
+    entries: Sequence[Entry], schema: OpSchema | None = None, constants: Sequence[str] = ()
+) -> list[Value | None]:
+    """A node's own faults come first, so that they are found even behind another node that failed."""
+    for entry in entries:
+        if isinstance(entry, Unusable) and entry.reason:
+            raise TunewrightError(entry.reason)
+    faults = []
+    for formal, entry in zip(schema.inputs if schema and constants else (), entries, strict=False):
+        if formal.name in constants and isinstance(entry, Value):
+            require(entry.size <= MAX_SHAPE_ELEMENTS, f"its input {formal.name!r} has {entry.size} elements.")
+            faults += [_NotConstantError(formal.name, entry)] if entry.array is None else []
+    if faults:
+        faults[0].needs = frozenset().union(*(fault.needs for fault in faults))
+        raise faults[0]
+    if any(isinstance(entry, Unusable) for entry in entries):
+        raise _ReportedError
+    return [entry if isinstance(entry, Value) else None for entry in entries]

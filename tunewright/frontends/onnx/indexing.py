@@ -1,0 +1,100 @@
+"""Converters for gathers, scatters and other selections by index."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tunewright.frontends.onnx.emitter import Value
+from tunewright.frontends.onnx.node import Node, Results, converts
+from tunewright.ir.dtypes import INTEGERS
+from tunewright.ops.shapes import checked_axis, replaced, require
+
+_REDUCTIONS = {"none": "none", "add": "sum", "mul": "product", "max": "max", "min": "min"}
+_ALL_PAIRS = "compares every place with every update"
+
+
+def _require_in_range(indices: Value, extents: tuple[int, ...] | int) -> None:
+    """Constant indices are checked now; the others are checked by the kernel."""
+    require(indices.dtype in INTEGERS, f"the indices must be integers, not {indices.dtype}.")
+    if indices.array is not None:
+        limits = np.array(extents)
+        outside = indices.array[(indices.array < -limits) | (indices.array >= limits)]
+        require(not outside.size, f"the index {outside[:1].tolist()} is out of range for the extent {limits.tolist()}.")
+
+
+@converts("Gather")
+def _gather(node: Node) -> Results:
+    x, indices = node[0], node[1]
+    axis = node.axis(x.rank)
+    _require_in_range(indices, x.shape[axis])
+    if indices.array is not None and indices.size == 1:
+        place = int(indices.array.item()) % x.shape[axis]
+        return node.reshape(node.slice(x, {axis: range(place, place + 1)}), replaced(x.shape, axis, *indices.shape))
+    return node.apply("gather", x, indices, axis=axis)
+
+
+@converts("GatherElements")
+def _gather_elements(node: Node) -> Results:
+    return node.apply("gather_elements", node[0], node[1], axis=node.axis(node[0].rank))
+
+
+@converts("GatherND")
+def _gather_nd(node: Node) -> Results:
+    return node.apply("gather_nd", node[0], node[1], batch_dims=node.attribute("batch_dims", 0))
+
+
+@converts("Scatter", "ScatterElements", note=_ALL_PAIRS)
+def _scatter_elements(node: Node) -> Results:
+    reduction = _REDUCTIONS[node.choice("reduction", *_REDUCTIONS)]
+    return node.apply("scatter_elements", *node.inputs(), axis=node.axis(node[0].rank), reduction=reduction)
+
+
+@converts("ScatterND", note=f"{_ALL_PAIRS}, unless the indices are constant")
+def _scatter_nd(node: Node) -> Results:
+    x, indices, updates = node.inputs()
+    reduction = _REDUCTIONS[node.choice("reduction", *_REDUCTIONS)]
+    count = indices.shape[-1]
+    leading, rest = x.shape[:count], x.shape[count:]
+    fits = 0 < count <= x.rank and updates.shape == indices.shape[:-1] + rest
+    if indices.array is None or reduction != "none" or not fits or not updates.size:
+        return node.apply("scatter_nd", x, indices, updates, reduction=reduction)
+    # Known places can be turned inside out now, which leaves a gather.
+    _require_in_range(indices, leading)
+    node.emitter.reserve(math.prod(leading))
+    places, sources = indices.array.reshape(-1, count), np.full(leading, -1)
+    sources[tuple(places.T)] = np.arange(len(places))
+    moved = node.apply("gather", node.reshape(updates, (len(places), *rest)), node.constant(sources, "int64"), axis=0)
+    return node.apply("where", node.constant((sources >= 0).reshape(leading + (1,) * len(rest)), "bool"), moved, x)
+
+
+@converts("OneHot", constants=("depth",))
+def _one_hot(node: Node) -> Results:
+    indices, depth, values = node.cast(node[0], "int64"), int(node.array(1).item()), node[2]
+    require(depth > 0 and values.shape == (2,), "it needs a positive depth and two values.")
+    axis = checked_axis(node.attribute("axis"), indices.rank + 1)
+    if node.version >= 11:
+        indices = node.apply("where", node.apply("less", indices, 0), node.apply("add", indices, depth), indices)
+    spread = node.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    hot = node.apply("equal", spread, node.counting(depth, indices.rank - axis))
+    return node.apply("where", hot, node.take(values, 0, 1), node.take(values, 0, 0))
+
+
+@converts("TopK", constants=("K",), note="compares all pairs along the axis")
+def _top_k(node: Node) -> Results:
+    node.without_effect("sorted")  # where the order is left open, sorted is one valid order
+    k = node.attribute("k") if "k" in node.declared else int(node.array(1).item())
+    return node.apply_all(
+        "top_k", node[0], k=k, axis=node.axis(node[0].rank), largest=bool(node.attribute("largest", 1))
+    )
+
+
+@converts("ReverseSequence")
+def _reverse_sequence(node: Node) -> Results:
+    x, time, batch = node[0], node.choice("time_axis", 0, 1), node.choice("batch_axis", 1, 0)
+    require(x.rank >= 2 and time != batch, "it needs distinct time and batch axes.")
+    steps, lengths = node.counting(x.shape[time], x.rank - time - 1), node.along(node[1], batch, x.rank)
+    mirrored = node.apply("subtract", node.apply("subtract", lengths, 1), steps)
+    places = node.apply("where", node.apply("less", steps, lengths), mirrored, steps)
+    return node.apply("gather_elements", x, node.apply("broadcast", places, to=x.shape), axis=time)

@@ -1,0 +1,141 @@
+"""Converters for matrix products, convolutions and pools."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tunewright.frontends.onnx.emitter import Value
+from tunewright.frontends.onnx.node import Node, Results, converts
+from tunewright.frontends.onnx.reductions import p_norm
+from tunewright.ir.dtypes import FLOATS
+from tunewright.ops.shapes import Ints, require, require_broadcast
+
+
+@converts("MatMul")
+def _matmul(node: Node) -> Results:
+    return node.apply("matmul", node[0], node[1])
+
+
+@converts("Gemm")
+def _gemm(node: Node) -> Results:
+    a, b, c, alpha, beta = node[0], node[1], node.optional(2), node.attribute("alpha"), node.attribute("beta")
+    require(a.rank == b.rank == 2, f"it needs two matrices, not the shapes {list(a.shape)} and {list(b.shape)}.")
+    result = node.apply("matmul", a, b, transpose_a=node.flag("transA"), transpose_b=node.flag("transB"))
+    if a.dtype not in FLOATS and (alpha % 1 or beta % 1):
+        result = node.cast(result, "float64")
+    result = node.scaled(result, alpha)
+    if c and beta:
+        require_broadcast(c.shape, result.shape)
+        result = node.apply("add", result, node.scaled(node.cast(c, result.dtype), beta))
+    return node.cast(result, a.dtype)
+
+
+@converts("Einsum")
+def _einsum(node: Node) -> Results:
+    return node.apply("einsum", *node.inputs(), equation=node.attribute("equation"))
+
+
+def _listed(node: Node, name: str, count: int, default: int) -> Ints:
+    values: Ints = node.attribute(name) or (default,) * count
+    require(len(values) == count, f"{name} needs {count} values, not {list(values)}.")
+    require(min(values, default=default) >= default, f"{name} must be {default} or more: {list(values)}.")
+    return values
+
+
+def _halved(totals: Sequence[int], extra_at_end: bool) -> Ints:
+    starts = [total // 2 if extra_at_end else total - total // 2 for total in totals]
+    return (*starts, *(total - start for total, start in zip(totals, starts, strict=True)))
+
+
+def _geometry(node: Node, x: Value, window: Ints) -> tuple[dict[str, Any], list[int], str]:
+    """The attributes of a sliding window, its spans, and the rule for padding."""
+    rank = x.rank - 2
+    require(rank > 0 and len(window) == rank, f"the window {list(window)} does not fit the shape {list(x.shape)}.")
+    require(node.attribute("kernel_shape", window) == window, f"kernel_shape differs from the weight's {list(window)}.")
+    strides, dilations = _listed(node, "strides", rank, 1), _listed(node, "dilations", rank, 1)
+    pads, rule = (
+        _listed(node, "pads", 2 * rank, 0),
+        node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""),
+    )
+    require(rule in ("NOTSET", "") or not any(pads), "pads and auto_pad are both given.")
+    spans = [(extent - 1) * dilation + 1 for extent, dilation in zip(window, dilations, strict=True)]
+    return {"strides": strides, "dilations": dilations, "pads": pads}, spans, rule
+
+
+def _sliding(node: Node, x: Value, window: Ints) -> dict[str, Any]:
+    attributes, spans, rule = _geometry(node, x, window)
+    if rule.startswith("SAME"):
+        sizes = zip(x.shape[2:], attributes["strides"], spans, strict=True)
+        totals = [max((-(-size // stride) - 1) * stride + span - size, 0) for size, stride, span in sizes]
+        attributes["pads"] = _halved(totals, rule == "SAME_UPPER")
+    return attributes
+
+
+def convolve(node: Node, x: Value, weight: Value, *bias: Value) -> Value:
+    return node.apply("conv", x, weight, *bias, **_sliding(node, x, weight.shape[2:]), groups=node.attribute("group"))
+
+
+@converts("Conv")
+def _conv(node: Node) -> Results:
+    return convolve(node, *node.inputs())
+
+
+@converts("ConvTranspose")
+def _conv_transpose(node: Node) -> Results:
+    x, rank = node[0], node[0].rank - 2
+    attributes, spans, rule = _geometry(node, x, node[1].shape[2:])
+    extras, wanted = _listed(node, "output_padding", rank, 0), node.attribute("output_shape")
+    columns = list(zip(x.shape[2:], attributes["strides"], spans, extras, strict=True))
+    if not wanted and rule.startswith("SAME"):
+        wanted = [size * stride for size, stride, _, _ in columns]
+    if wanted:
+        require(len(wanted) in (rank, rank + 2), f"output_shape needs {rank} values, not {list(wanted)}.")
+        full = [(size - 1) * stride + span + extra for size, stride, span, extra in columns]
+        totals = [size - target for size, target in zip(full, wanted[-rank:], strict=True)]
+        # An output beyond the full size grows at its end.
+        attributes["pads"] = _halved([max(total, 0) for total in totals], rule == "SAME_UPPER")
+        extras = tuple(extra - min(total, 0) for extra, total in zip(extras, totals, strict=True))
+    return node.apply(
+        "conv_transpose", *node.inputs(), **attributes, groups=node.attribute("group"), output_padding=extras
+    )
+
+
+def _pooling(node: Node) -> dict[str, Any]:
+    window = node.attribute("kernel_shape")
+    return {"window": window, **_sliding(node, node[0], window), "ceil_mode": node.flag("ceil_mode")}
+
+
+@converts("MaxPool")
+def _max_pool(node: Node) -> Results:
+    x, attributes, column_major = node[0], _pooling(node), node.choice("storage_order", 0, 1)
+    result = node.apply("max_pool", x, **attributes)
+    if not node.wants(1):
+        return result
+    offsets = node.apply("argmax_pool", x, **attributes)
+    if column_major:
+        rest, sizes = offsets, x.shape[2:]
+        offsets = node.apply("subtract", rest, node.apply("remainder", rest, math.prod(sizes)))
+        for axis in reversed(range(len(sizes))):
+            place, rest = node.apply("remainder", rest, sizes[axis]), node.apply("divide", rest, sizes[axis])
+            offsets = node.apply("add", offsets, node.scaled(place, math.prod(sizes[:axis])))
+    return result, offsets
+
+
+@converts("AveragePool")
+def _average_pool(node: Node) -> Results:
+    return node.apply("average_pool", node[0], **_pooling(node), count_include_pad=node.flag("count_include_pad"))
+
+
+@converts("LpPool")
+def _lp_pool(node: Node) -> Results:
+    return p_norm(node, node[0], node.attribute("p"), "sum_pool", **_pooling(node))
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def _global_pool(node: Node) -> Results:
+    x, axes = node[0], tuple(range(2, node[0].rank))
+    if node.operator == "GlobalLpPool":
+        return p_norm(node, x, node.attribute("p"), "reduce_sum", axes=axes, keepdims=True)
+    return node.apply("reduce_max" if node.operator == "GlobalMaxPool" else "reduce_mean", x, axes=axes, keepdims=True)

@@ -1,0 +1,191 @@
+"""Converters that read an image at fractional places: resizing, and sampling by a grid."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from tunewright.frontends.onnx.emitter import Value
+from tunewright.frontends.onnx.node import Node, Results, converts
+from tunewright.ir import Array
+from tunewright.ir.dtypes import FLOATS
+from tunewright.ops.gather import MAX_UNROLLED_TAPS
+from tunewright.ops.interpolation import interpolation_taps, nearest_indices, tap_count
+from tunewright.ops.shapes import checked_axis, replaced, require
+
+_TRANSFORMS = (
+    "asymmetric",
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "align_corners",
+    "tf_crop_and_resize",
+)
+
+
+@dataclass(frozen=True)
+class _Resizing:
+    """One axis. `exact` is its new size before rounding, and `crop` the part of it that is read."""
+
+    extent: int
+    size: int
+    scale: float
+    exact: float
+    crop: tuple[float, float]
+
+    def places(self, transform: str, dtype: str) -> Array:
+        """Where in the input each output element lies."""
+        steps, last = np.arange(self.size, dtype=dtype), self.extent - 1
+        if transform in ("align_corners", "tf_crop_and_resize"):
+            require(
+                abs(self.exact - self.size) < 1e-3 or self.size == 1,
+                f"with {transform}, runtimes disagree on a scale that gives the fractional size {self.exact:g}. "
+                "Export the model with sizes in place of scales.",
+            )
+            start, end = self.crop if transform == "tf_crop_and_resize" else (0, 1)
+            if self.size == 1:
+                return steps + (0.5 * (start + end) * last if transform == "tf_crop_and_resize" else 0)
+            return steps * ((end - start) * last) / (self.size - 1) + start * last
+        if transform == "asymmetric" or (transform == "pytorch_half_pixel" and self.size == 1):
+            return steps / self.scale
+        centres = (steps + 0.5) / self.scale
+        if transform == "half_pixel_symmetric":
+            centres += self.extent / 2 * (1 - self.size / self.exact)
+        return centres if transform == "tf_half_pixel_for_nn" else centres - 0.5
+
+
+def _resizings(node: Node) -> dict[int, _Resizing]:
+    x, modern = node[0], node.version >= 11
+    axes = [checked_axis(axis, x.rank) for axis in node.attribute("axes") or range(x.rank)]
+    extents = [x.shape[axis] for axis in axes]
+
+    def numbers(position: int) -> list[float]:
+        return node.array(position).ravel().tolist() if node.optional(position) else []
+
+    crop, scales, sizes = numbers(1) if modern else [], numbers(2 if modern else 1), list(node.integers(3) or ())
+    require(
+        bool(scales) != bool(sizes) and len(scales or sizes) == len(set(axes)) == len(axes),
+        f"it needs either scales or sizes, for each of {len(axes)} distinct axes.",
+    )
+    require(all(0 < number < math.inf for number in scales or sizes), "scales and sizes must be positive.")
+    policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    if scales:
+        exact = [float(np.float32(scale) * np.float32(extent)) for scale, extent in zip(scales, extents, strict=True)]
+        sizes = list(map(math.floor, exact))
+    else:
+        scales = [size / extent for size, extent in zip(sizes, extents, strict=True)]
+        if policy != "stretch":
+            scales = [(min if policy == "not_larger" else max)(scales)] * len(axes)
+        exact = [scale * extent for scale, extent in zip(scales, extents, strict=True)]
+        sizes = [math.floor(size + 0.5) for size in exact]
+    if node.attribute("coordinate_transformation_mode") != "tf_crop_and_resize" or not crop:
+        crop = [0.0] * len(axes) + [1.0] * len(axes)
+    crops = zip(crop[: len(axes)], crop[len(axes) :], strict=True)
+    return {axis: _Resizing(*rest) for axis, *rest in zip(axes, extents, sizes, scales, exact, crops, strict=True)}
+
+
+def _nearest(node: Node, x: Value, axis: int, indices: Array) -> Value:
+    factor = len(indices) // x.shape[axis]
+    if factor and len(indices) % x.shape[axis] == 0 and np.array_equal(indices, np.arange(len(indices)) // factor):
+        return node.apply("repeat", x, repeats=replaced((1,) * x.rank, axis, factor)) if factor > 1 else x
+    return node.apply("gather", x, node.constant(indices, "int64"), axis=axis)
+
+
+def _interpolated(node: Node, x: Value, axis: int, indices: Array, weights: Array) -> Value:
+    tables = node.constant(indices, "int64"), node.constant(weights, x.dtype)
+    if indices.shape[1] <= MAX_UNROLLED_TAPS:
+        return node.apply("resample", x, *tables, axis=axis)
+    spread = node.reshape(tables[1], (*weights.shape, *[1] * (x.rank - axis - 1)))
+    terms = node.apply("multiply", node.apply("gather", x, tables[0], axis=axis), spread)
+    return node.apply("reduce_sum", terms, axes=(axis + 1,))
+
+
+@converts("Resize", "Upsample", constants=("roi", "scales", "sizes"), note="integers only with mode nearest")
+def _resize(node: Node) -> Results:
+    x, mode = node[0], node.choice("mode", "nearest", "linear", "cubic")
+    transform = node.choice("coordinate_transformation_mode", *_TRANSFORMS)
+    rounding = node.choice("nearest_mode", "", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    coefficient, fill = node.attribute("cubic_coeff_a", -0.75), node.attribute("extrapolation_value")
+    antialias, exclude_outside = node.flag("antialias"), node.flag("exclude_outside")
+    require(mode == "nearest" or x.dtype in FLOATS, f"mode {mode} needs a floating-point input, not {x.dtype}.")
+    masks = []
+    # Shrinking axes go first, which leaves less to compute on the others.
+    for axis, resizing in sorted(_resizings(node).items(), key=lambda entry: entry[1].scale):
+        if resizing.scale == 1 and resizing.crop == (0, 1):
+            continue
+        cubic = coefficient if mode == "cubic" else None
+        stretch = max(1 / resizing.scale, 1) if antialias and mode != "nearest" else 1
+        node.emitter.reserve(max(resizing.size, 1) * tap_count(cubic, stretch))
+        # Which neighbour is nearest hangs on the last bit, so that is decided in float32, as runtimes do.
+        places = resizing.places(transform, "float32" if mode == "nearest" else "float64")
+        if mode == "nearest":
+            # Opset 10 leaves the rounding open; this is what its runtimes do.
+            chosen = rounding or ("ceil" if resizing.scale < 1 else "floor")
+            x = _nearest(node, x, axis, nearest_indices(places, resizing.extent, chosen))
+        else:
+            taps = interpolation_taps(
+                places, resizing.extent, cubic=cubic, stretch=stretch, exclude_outside=exclude_outside
+            )
+            x = _interpolated(node, x, axis, *taps)
+        outside = (places < 0) | (places > resizing.extent - 1)
+        if transform == "tf_crop_and_resize" and outside.any():
+            masks.append(node.along(node.constant(outside, "bool"), axis, x.rank))
+    for mask in masks:
+        x = node.apply("where", mask, fill, x)
+    return x
+
+
+def _grid_taps(node: Node, place: Value, extent: int, linear: bool, padding: str) -> list[tuple[Value, Value]]:
+    """The indices and weights along one axis, for places from -1 to 1."""
+    aligned = node.flag("align_corners")
+    low, high = (0, extent - 1) if aligned else (-0.5, extent - 0.5)
+    place = node.apply("add", node.scaled(node.apply("add", place, 1), (high - low) / 2), low)
+    if padding == "reflection" and high > low:
+        folded = node.apply("remainder", node.apply("subtract", place, low), 2 * (high - low))
+        place = node.apply("subtract", high, node.apply("abs", node.apply("subtract", folded, high - low)))
+    if padding != "zeros":
+        place = node.apply("clip", place, low=0, high=extent - 1)
+    first = node.apply("floor" if linear else "round", place)
+    taps = [(first, node.constant(1, place.dtype))]
+    if linear:
+        share = node.apply("subtract", place, first)
+        taps = [(first, node.apply("subtract", 1, share)), (node.apply("add", first, 1), share)]
+    inside = [node.apply("clip", index, low=0, high=extent - 1) for index, _ in taps]
+    return [
+        (node.cast(clipped, "int64"), node.apply("where", node.apply("equal", clipped, index), weight, 0))
+        for clipped, (index, weight) in zip(inside, taps, strict=True)
+    ]
+
+
+@converts("GridSample", note="modes linear and nearest")
+def _grid_sample(node: Node) -> Results:
+    x, grid = node[0], node[1]
+    linear = node.choice("mode", "linear", "bilinear", "nearest") != "nearest"
+    padding, sizes = node.choice("padding_mode", "zeros", "border", "reflection"), x.shape[2:]
+    require(
+        x.rank == grid.rank and 1 <= len(sizes) <= 3 and (grid.shape[0], grid.shape[-1]) == (x.shape[0], len(sizes)),
+        f"a grid of shape {list(grid.shape)} does not fit an input of shape {list(x.shape)}.",
+    )
+    require(x.dtype in FLOATS, f"it needs a floating-point input, not {x.dtype}.")
+    count = math.prod(grid.shape[1:-1])
+    points = node.reshape(node.cast(grid, x.dtype), (x.shape[0], 1, count, len(sizes)))
+    flat = node.reshape(x, (*x.shape[:2], math.prod(sizes)))
+    # The grid lists its coordinates from the last axis to the first.
+    axes = [
+        _grid_taps(node, node.take(points, 3, len(sizes) - 1 - axis), extent, linear, padding)
+        for axis, extent in enumerate(sizes)
+    ]
+    add, multiply = partial(node.apply, "add"), partial(node.apply, "multiply")
+    terms = []
+    for corner in itertools.product(*axes):
+        offset = reduce(
+            add, [node.scaled(index, math.prod(sizes[axis + 1 :])) for axis, (index, _) in enumerate(corner)]
+        )
+        values = node.apply("gather_elements", flat, node.apply("broadcast", offset, to=(*x.shape[:2], count)), axis=2)
+        terms.append(multiply(values, reduce(multiply, [weight for _, weight in corner])))
+    return node.reshape(reduce(add, terms), (*x.shape[:2], *grid.shape[1:-1]))

@@ -1,0 +1,96 @@
+"""Holding a node to the definition that its operator has in the model's opset."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+from onnx.defs import OpSchema
+
+from tunewright.errors import TunewrightError
+from tunewright.frontends.onnx.emitter import Value
+from tunewright.frontends.onnx.node import CONVERTERS
+from tunewright.ops.shapes import require
+
+OLDEST_OPSET = 9
+# Their functions draw random numbers or work on sequences, and so cannot be expanded to anything that runs.
+NOT_EXPANDED = ("Bernoulli", "SequenceMap")
+
+
+def plain_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+@lru_cache(maxsize=1024)
+def find_schema(operator: str, domain: str, opset: int | None) -> OpSchema:
+    """The schema of an operator that has a converter, or a function to expand."""
+    unknown = f"the operator is not supported{f' (its domain is {domain!r})' if domain else ''}."
+    require(isinstance(operator, str) and isinstance(domain, str) and defs.has(operator, domain), unknown)
+    if opset is None:
+        raise TunewrightError("the model names no opset for it. The file may be cut off.")
+    newest = defs.onnx_opset_version()
+    require(opset <= newest, f"opset {opset} is newer than the onnx package, which knows up to {newest}. Upgrade onnx.")
+    require(opset > 0 and defs.has(operator, opset, domain), f"the operator does not exist in opset {opset}.")
+    schema = defs.get_schema(operator, opset, domain)
+    require((operator in CONVERTERS and not domain) or is_function(schema), unknown)
+    require(
+        domain or defs.get_schema(operator, max(opset, OLDEST_OPSET)).since_version == schema.since_version,
+        f"opset {opset} is older than {OLDEST_OPSET}. Convert the model with onnx.version_converter.",
+    )
+    return schema
+
+
+def is_function(schema: OpSchema) -> bool:
+    return schema.name not in NOT_EXPANDED and bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], schema: OpSchema) -> None:
+    declared = schema.attributes
+    for name, attribute in attributes.items():
+        known = ", ".join(sorted(declared)) or "none"
+        require(name in declared, f"the attribute {name!r} is unknown in this opset. Its attributes: {known}.")
+        require(
+            attribute.type == int(declared[name].type), f"the attribute {name!r} must be {declared[name].type.name}."
+        )
+    for name, entry in declared.items():
+        require(name in attributes or not entry.required, f"the attribute {name!r} is missing.")
+    for what, count, least, most in (
+        ("inputs", len(node.input), schema.min_input, schema.max_input),
+        ("outputs", len(node.output), schema.min_output, schema.max_output),
+    ):
+        require(count >= least, f"it needs at least {least} {what}, not {count}.")
+        require(count <= most, f"it takes at most {most} {what} in this opset, not {count}.")
+
+
+def function_body(
+    node: NodeProto,
+    attributes: Mapping[str, AttributeProto],
+    schema: OpSchema,
+    opset: int,
+    inputs: Sequence[Value | None],
+) -> FunctionProto:
+    """The function by which ONNX defines an operator. Some depend on the node's attributes and types."""
+    fixed = [version for version in schema.function_opset_versions if version <= opset]
+    dependent = [version for version in schema.context_dependent_function_opset_versions if version <= opset]
+    if dependent:
+        resolved = NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes.values())
+        types = [_type_proto(value).SerializeToString() for value in inputs]
+        body = schema.get_context_dependent_function_with_opset_version(
+            max(dependent), resolved.SerializeToString(), types
+        )
+    else:
+        body = schema.get_function_with_opset_version(max(fixed or schema.function_opset_versions))
+    function = FunctionProto.FromString(body)
+    require(function.node, "ONNX defines no function for these attributes and inputs.")
+    function.attribute_proto.extend(
+        entry.default_value for entry in schema.attributes.values() if entry.default_value.type
+    )
+    return function
+
+
+def _type_proto(value: Value | None) -> TypeProto:
+    if value is None:
+        return TypeProto()
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype)), value.shape)

@@ -1,0 +1,114 @@
+"""Telling what a user passed as a model, and handing it to its importer."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from tunewright.errors import TunewrightError
+from tunewright.frontends.files import read_model_file, refuse_placeholder
+from tunewright.frontends.unsupported import Unsupported, UnsupportedModelError
+from tunewright.graph import Graph, graph_of_program
+from tunewright.ir import Program, program_from_json
+from tunewright.ops import is_spec, parse_spec
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Source: TypeAlias = "str | os.PathLike[str] | ModelProto | Program | Graph"
+Dims = Mapping[str, int] | None
+
+MAX_PROGRAM_BYTES = 16 << 20
+
+_PYTORCH = "PyTorch models are not supported. Export the model with torch.onnx.export and load the .onnx file."
+_OTHER_FORMATS = {
+    **dict.fromkeys((".pt2", ".pt", ".pth"), _PYTORCH),
+    ".tflite": "TFLite models are not supported. Convert the model to ONNX and load the .onnx file.",
+}
+
+
+def load(source: Source, dims: Dims = None) -> Graph:
+    """A graph from an ONNX file or `ModelProto`, an operator spec, a program or its .json file.
+
+    `dims` gives the symbolic sizes of an ONNX model's inputs their values.
+    """
+    if isinstance(source, Graph):
+        return _without_dims(source, dims)
+    if isinstance(source, Program):
+        return _without_dims(graph_of_program(source), dims)
+    if isinstance(source, str) and is_spec(source) and not _is_file_name(source):
+        name, program = parse_spec(source)
+        return _without_dims(graph_of_program(program, name), dims)
+    if isinstance(source, str | os.PathLike):
+        return _load_file(Path(os.path.expanduser(source)), dims)
+    # Judged by the type's name, so that neither library is imported for the other's sake.
+    if type(source).__name__ == "ModelProto":
+        from tunewright.frontends.onnx import import_model
+
+        return import_model(source, dims)
+    if type(source).__module__.partition(".")[0] == "torch":
+        raise TunewrightError(_PYTORCH)
+    raise TunewrightError(
+        f"Cannot load a {type(source).__name__}. Give a path to a .onnx or .json file, an operator spec such as "
+        "'matmul:m=512,n=512,k=512', an onnx.ModelProto or a program."
+    )
+
+
+def load_upload(data: bytes | Path, dims: Dims = None, name: str = "upload") -> Graph:
+    """A graph from a stranger's ONNX file: no other file is opened, and tighter limits apply."""
+    _require_onnx()
+    from tunewright.frontends.onnx import UPLOAD_LIMITS, import_model, parse_model, read_model
+
+    model = parse_model(data, name) if isinstance(data, bytes) else read_model(data, name)
+    return import_model(model, dims, name=name, limits=UPLOAD_LIMITS)
+
+
+def unsupported_nodes(source: Source, dims: Dims = None) -> list[Unsupported]:
+    """Every node that keeps a model from loading. Other faults are raised, as by `load`."""
+    try:
+        load(source, dims)
+    except UnsupportedModelError as error:
+        return error.nodes
+    return []
+
+
+def _is_file_name(text: str) -> bool:
+    return os.path.isfile(text) or text.lower().endswith((".onnx", ".json", *_OTHER_FORMATS))
+
+
+def _load_file(path: Path, dims: Dims) -> Graph:
+    suffix = path.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise TunewrightError(f"Cannot load {path.name}. {_OTHER_FORMATS[suffix]}")
+    if suffix == ".json":
+        return _without_dims(graph_of_program(_read_program(path), path.stem), dims)
+    _require_onnx()
+    from tunewright.frontends.onnx import import_model, read_model
+
+    return import_model(read_model(path, path.name), dims, name=path.stem, path=path)
+
+
+def _read_program(path: Path) -> Program:
+    data = read_model_file(path, MAX_PROGRAM_BYTES, "No program is that large.")
+    refuse_placeholder(data, path.name)
+    try:
+        return program_from_json(json.loads(data))
+    except (ValueError, RecursionError) as error:
+        raise TunewrightError(f"{path.name} is not valid JSON, or is cut off: {error}.") from None
+    except TunewrightError as error:
+        raise type(error)(f"{path.name}: {error}") from None
+
+
+def _without_dims(graph: Graph, dims: Dims) -> Graph:
+    if dims:
+        raise TunewrightError(f"{graph.name} has no symbolic sizes. Leave out {', '.join(map(repr, dims))}.")
+    return graph
+
+
+def _require_onnx() -> None:
+    if find_spec("onnx") is None:
+        raise TunewrightError("Reading ONNX files needs the onnx package: pip install 'tunewright[tune]'")

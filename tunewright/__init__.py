@@ -1,3 +1,105 @@
-"""Auto-tuning for tensor programs on CPUs."""
+"""Auto-tuning for tensor programs on CPUs.
+
+Names are imported when they are first used, so that the command line and workers start quickly.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tunewright.api import compile, load, tune
+    from tunewright.errors import TunewrightError
+    from tunewright.executable import Executable, load_package
+    from tunewright.ir import (
+        Program,
+        build_program,
+        call,
+        compute,
+        const,
+        evaluate,
+        index_value,
+        lookup,
+        max_over,
+        maximum,
+        min_over,
+        minimum,
+        placeholder,
+        program_from_json,
+        program_to_json,
+        reduce_axis,
+        reduce_over,
+        scan,
+        select,
+        sum_over,
+        when,
+    )
+    from tunewright.records import Progress
+    from tunewright.rules import DEFAULT_RULES, Rule
+    from tunewright.scheduler import Schedule, Trace
+    from tunewright.target import Target
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "DEFAULT_RULES",
+    "Executable",
+    "Program",
+    "Progress",
+    "Rule",
+    "Schedule",
+    "Target",
+    "Trace",
+    "TunewrightError",
+    "build_program",
+    "call",
+    "compile",
+    "compute",
+    "const",
+    "evaluate",
+    "index_value",
+    "load",
+    "load_package",
+    "lookup",
+    "max_over",
+    "maximum",
+    "min_over",
+    "minimum",
+    "placeholder",
+    "program_from_json",
+    "program_to_json",
+    "reduce_axis",
+    "reduce_over",
+    "scan",
+    "select",
+    "sum_over",
+    "tune",
+    "when",
+]
+
+_HOMES = {
+    **dict.fromkeys(__all__, "ir"),
+    **dict.fromkeys(("compile", "load", "tune"), "api"),
+    **dict.fromkeys(("Executable", "load_package"), "executable"),
+    **dict.fromkeys(("DEFAULT_RULES", "Rule"), "rules"),
+    **dict.fromkeys(("Schedule", "Trace"), "scheduler"),
+    "Progress": "records",
+    "Target": "target",
+    "TunewrightError": "errors",
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "onnx_backend":
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -122,10 +122,12 @@ class Batch:
     best_latency_us: float | None = None
     # What is not measured after this long is left out of the results.
     seconds: float | None = None
+    # How long a confirmation goes on interleaving, once it has had its fewest rounds.
+    race_seconds: float = 0.3
 
     @property
     def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("confirm", "cold", "best_latency_us", "seconds")}
+        return {name: getattr(self, name) for name in ("confirm", "cold", "best_latency_us", "seconds", "race_seconds")}
 
 
 @dataclass(frozen=True)
@@ -175,8 +177,9 @@ class Progress:
     tasks: tuple[TaskProgress, ...]
     seconds: float
     state: str = "running"
-    job: str | None = None
+    job: int | None = None
     note: str = ""
+    peak_gflops: float | None = None
 
     @property
     def trials(self) -> int:
@@ -198,6 +201,7 @@ class Progress:
             "seconds": self.seconds,
             "default_latency_us": self.default_latency_us,
             "best_latency_us": self.best_latency_us,
+            "peak_gflops": self.peak_gflops,
             "note": self.note,
             "tasks": [dataclasses.asdict(task) for task in self.tasks],
         }

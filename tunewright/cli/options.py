@@ -60,3 +60,12 @@ def parse_dims(bindings: list[str] | None) -> dict[str, int]:
             if dims.setdefault(name, size) != size:
                 raise TunewrightError(f"--dim gives {name!r} two sizes, {dims[name]} and {size}. Keep one.")
     return dims
+
+
+def token_from(path: Path | None) -> str | None:
+    """The token in `--token-file`. Without one, the client looks in the environment."""
+    if path is None:
+        return None
+    from tunewright.client import read_token
+
+    return read_token(path)

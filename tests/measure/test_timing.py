@@ -1,0 +1,55 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from tunewright.measure.memory import ColdWeights
+from tunewright.measure.timing import time_interleaved, time_trial
+
+
+class FakeKernel:
+    """A timer with a set latency, scaled by how loaded the machine is at each sample."""
+
+    def __init__(self, latency, load=None):
+        self.latency, self.load, self.spent = latency, load or itertools.repeat(1.0), 0.0
+
+    def __call__(self, calls):
+        seconds = self.latency * calls * next(self.load)
+        self.spent += seconds
+        return seconds
+
+
+@pytest.mark.parametrize("latency", [0.0, 1e-7, 3e-5, 1e-3, 1e-2, 1.0])
+def test_the_latency_is_found(latency):
+    assert time_trial(FakeKernel(latency), latency, None).seconds == pytest.approx(latency)
+
+
+@pytest.mark.parametrize("latency", [3e-5, 1e-2])
+def test_a_clear_loser_is_cut_short(latency):
+    contender, loser = FakeKernel(latency), FakeKernel(latency)
+    time_trial(contender, latency, best=latency)
+    assert time_trial(loser, latency, best=latency / 2).seconds == pytest.approx(latency)
+    assert loser.spent < contender.spent / 2
+
+
+def test_interruptions_and_one_lucky_sample_are_ignored():
+    timing = time_trial(FakeKernel(1e-4, itertools.cycle([1, 1, 1, 0.7, 1, 3, 1, 1, 2, 1, 1, 1])), 1e-3, None)
+    assert timing.seconds == pytest.approx(1e-4)
+
+
+def test_interleaving_ranks_rightly_on_a_machine_that_slows_down():
+    load = (1 + step / 100 for step in itertools.count())
+    slower, faster = time_interleaved([FakeKernel(5.5e-3, load), FakeKernel(5e-3, load)], [5e-3, 5e-3], 0.3)
+    assert slower.seconds / faster.seconds == pytest.approx(1.1, abs=0.02)
+
+
+def test_a_cold_weight_is_not_used_again_until_the_cache_has_been_filled():
+    ring, weight = ColdWeights(cache_bytes=1 << 20), np.ones((100, 100), np.float32)
+    turns = [ring.stand_in(weight) for _ in range((1 << 20) // weight.nbytes + 2)]
+    assert all(turn.size == weight.size and turn.ctypes.data % 64 == 0 and turn.all() for turn in turns)
+    assert not any(np.shares_memory(first, second) for first, second in itertools.combinations(turns, 2))
+
+
+def test_weights_that_may_be_indices_keep_their_values():
+    indices = np.arange(100)
+    assert ColdWeights(1 << 20).stand_in(indices) is indices

@@ -1,0 +1,7 @@
+"""Load, tune and compile. Each imports what it needs when it is called, since start-up counts against a budget."""
+
+from tunewright.api.compiling import compile, record_lookup
+from tunewright.api.loading import load
+from tunewright.api.tuning import tune
+
+__all__ = ["compile", "load", "record_lookup", "tune"]

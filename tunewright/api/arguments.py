@@ -1,0 +1,38 @@
+"""Checks on the arguments that tuning and compiling share."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tunewright.errors import TunewrightError
+
+if TYPE_CHECKING:
+    from tunewright.rules import Rule
+
+DatabaseName = str | os.PathLike[str] | None
+
+
+def require_tune_extra(*modules: str) -> None:
+    """The base install is a worker's, and lacks these."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise TunewrightError(f"This needs {module}. Install it with: pip install 'tunewright[tune]'")
+
+
+def check_records(db: object, server: object) -> None:
+    if db is not None and server is not None:
+        raise TunewrightError(
+            "Records are in a database or on a server. Give db (--db) or server (--server), not both."
+        )
+    if not isinstance(db, str | os.PathLike | None):
+        raise TunewrightError(f"db must be a path or a SQLAlchemy URL, not {db!r}.")
+    if not isinstance(server, str | None):
+        raise TunewrightError(f"server must be a URL, such as http://localhost:8000, not {server!r}.")
+
+
+def check_rules(rules: Sequence[Rule] | None) -> None:
+    if rules is not None and (isinstance(rules, str) or not isinstance(rules, Sequence)):
+        raise TunewrightError("rules must be a list of rules, such as [MyRule(), *tunewright.DEFAULT_RULES].")

@@ -1,0 +1,85 @@
+"""Compiling a model with the best records."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tunewright.api.arguments import DatabaseName, check_records, check_rules, require_tune_extra
+from tunewright.api.loading import load
+from tunewright.errors import TunewrightError
+from tunewright.target import Target
+
+if TYPE_CHECKING:
+    from tunewright.client import Client
+    from tunewright.database import Database
+    from tunewright.executable import Executable
+    from tunewright.records import Workload
+    from tunewright.rules import Rule
+    from tunewright.scheduler import Trace
+
+
+def compile(
+    model: Any,
+    *,
+    threads: int | None = None,
+    db: DatabaseName = None,
+    server: str | None = None,
+    token: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    target: str | Target | None = None,
+    strict: bool = False,
+    constants: Mapping[str, Any] | None = None,
+    rules: Sequence[Rule] | None = None,
+) -> Executable:
+    """Compile a model, or whatever `load` takes. Nothing is measured.
+
+    A kernel with no record gets the default schedule of `rules`, or with `strict` is an error. `constants` gives
+    the weights of a program or a spec by name, so that they are packed once and `run` no longer takes them.
+    """
+    from tunewright.executable import compile_graph
+
+    check_rules(rules)
+    chosen = resolve_target(target, threads)
+    graph = load(model, dims)
+    if constants is not None:
+        graph = graph.bind(constants)
+    with record_lookup(db, chosen, server=server, token=token) as lookup:
+        return compile_graph(graph, chosen, lookup, strict=strict, rules=rules)
+
+
+def resolve_target(target: str | Target | None, threads: int | None) -> Target:
+    if isinstance(target, Target):
+        return target if threads is None else dataclasses.replace(target, threads=threads)
+    if not isinstance(target, str | None):
+        raise TunewrightError(f"target must be a name, such as avx2, or a Target, not {target!r}.")
+    return Target.host(threads) if target is None else Target.named(target, threads)
+
+
+def open_records(db: DatabaseName, server: str | None, token: str | None) -> Database | Client:
+    """Where the best records are. A database file that does not exist is empty, and is not created."""
+    check_records(db, server)
+    if server is not None:
+        from tunewright.client import Client
+
+        return Client(server, token)
+    require_tune_extra("sqlalchemy")
+    from tunewright.database import open_database
+
+    return open_database(db, create=False)
+
+
+@contextlib.contextmanager
+def record_lookup(
+    db: DatabaseName, target: Target, server: str | None = None, token: str | None = None
+) -> Iterator[Callable[[Workload], Trace | None]]:
+    """A function that gives a workload's best trace on `target`, if it has one."""
+    with open_records(db, server, token) as records:
+
+        def lookup(workload: Workload) -> Trace | None:
+            best = records.best([workload.key], target).get(workload.key)
+            return best.candidate.trace if best else None
+
+        yield lookup

@@ -1,0 +1,19 @@
+"""Reading a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tunewright.graph import Graph
+
+
+def load(source: Any, dims: Mapping[str, int] | None = None) -> Graph:
+    """Read an ONNX file, an `onnx.ModelProto`, a program or its JSON file, or an operator spec.
+
+    `dims` binds a model's symbolic sizes, as in `{"batch": 1}`.
+    """
+    from tunewright import frontends
+
+    return frontends.load(source, dims)

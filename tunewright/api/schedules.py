@@ -1,0 +1,64 @@
+"""The schedules that compiling a model would use, in the forms that people read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tunewright.api.arguments import DatabaseName
+from tunewright.api.compiling import open_records
+from tunewright.api.loading import load
+from tunewright.codegen import assembly, generate
+from tunewright.errors import TunewrightError
+from tunewright.graph import extract_tasks
+from tunewright.records import Task
+from tunewright.rules import apply_rules
+from tunewright.scheduler import Trace, replay
+from tunewright.target import Target
+
+
+@dataclass(frozen=True)
+class ChosenSchedule:
+    """`number` counts the model's distinct kernels from 1. With no record, the trace is the default."""
+
+    number: int
+    task: Task
+    target: Target
+    trace: Trace
+    latency_us: float | None
+
+    def text(self, form: str) -> str:
+        """As a `trace`, as `loops`, as `llvm` text or as `assembly`."""
+        if form == "trace":
+            return str(self.trace)
+        program = replay(self.task.workload.program, self.trace).program
+        if form == "loops":
+            return str(program)
+        module = generate(program, self.target).text
+        return module if form == "llvm" else assembly(module, self.target)
+
+
+def chosen_schedules(
+    model: Any,
+    target: Target,
+    *,
+    dims: Mapping[str, int] | None,
+    db: DatabaseName,
+    server: str | None,
+    token: str | None,
+    only: int | None,
+) -> list[ChosenSchedule]:
+    numbered = list(enumerate(extract_tasks(load(model, dims)), 1))
+    if only is not None:
+        if not 1 <= only <= len(numbered):
+            raise TunewrightError(f"There is no kernel {only}: this workload has {len(numbered)}, counted from 1.")
+        numbered = [numbered[only - 1]]
+    with open_records(db, server, token) as records:
+        best = records.best([task.workload.key for _, task in numbered], target)
+    return [
+        ChosenSchedule(number, task, target, trial.candidate.trace, trial.measurement.latency_us)
+        if (trial := best.get(task.workload.key))
+        else ChosenSchedule(number, task, target, apply_rules(task.workload.program, target).trace, None)
+        for number, task in numbered
+    ]

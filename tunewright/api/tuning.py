@@ -1,0 +1,115 @@
+"""Tuning a model, on this machine or through a server."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tunewright.api.arguments import DatabaseName, check_records, check_rules, require_tune_extra
+from tunewright.api.loading import load
+from tunewright.errors import TunewrightError
+from tunewright.target import Target
+
+if TYPE_CHECKING:
+    from tunewright.records import Budget, Progress, Task
+    from tunewright.rules import Rule
+
+_SECONDS_FOR_A_TASK = 10.0
+_MOST_DEFAULT_SECONDS = 300.0
+
+
+def tune(
+    model: Any,
+    *,
+    seconds: float | None = None,
+    trials: int | None = None,
+    threads: int | None = None,
+    db: DatabaseName = None,
+    seed: int = 0,
+    server: str | None = None,
+    token: str | None = None,
+    detach: bool = False,
+    dims: Mapping[str, int] | None = None,
+    rules: Sequence[Rule] | None = None,
+    on_progress: Callable[[Progress], object] | None = None,
+) -> Progress:
+    """Tune a model, or whatever `load` takes, and store every trial. A second call goes on from the first.
+
+    It ends at `seconds` of wall time or after `trials`, whichever comes first. With neither, each distinct kernel adds
+    10 seconds, up to 300. With `detach` it returns once the `server` has the job. After Ctrl-C, it stores what
+    was measured and then raises KeyboardInterrupt.
+    """
+    started = time.monotonic()
+    from tunewright.records import Budget, Progress
+
+    budget = None if seconds is None and trials is None else Budget(trials, seconds)
+    check_records(db, server)
+    check_rules(rules)
+    if type(seed) is not int or not 0 <= seed < 1 << 63:
+        raise TunewrightError(f"seed must be a whole number from 0 to 2^63 - 1, not {seed!r}.")
+    if detach and server is None:
+        raise TunewrightError("Only a job on a server can be detached from. Give a server (--server URL).")
+    if rules is not None and server is not None:
+        raise TunewrightError("A server uses its own rules, as code is never sent to it. Tune locally to use yours.")
+    target = Target.host(threads)
+    report = on_progress or (lambda progress: None)
+    nothing_to_tune = "The model has no kernels to tune."
+
+    if server is not None:
+        from tunewright.api.remote import tune_remotely
+
+        name, tasks = _tasks(model, dims)
+        if not tasks:
+            return Progress((), time.monotonic() - started, "finished", note=nothing_to_tune)
+        return tune_remotely(
+            tasks,
+            budget or _default_budget(tasks),
+            server=server,
+            token=token,
+            name=name,
+            seed=seed,
+            threads=threads,
+            detach=detach,
+            on_progress=report,
+        )
+
+    require_tune_extra("sqlalchemy", "xgboost")
+    from tunewright.measure import Measurer, check_memory
+
+    # Its processes start up while this one imports the rest and reads the model.
+    with Measurer(target) as measurer:
+        from tunewright.database import open_database
+        from tunewright.tuner.local import tune_locally
+
+        name, tasks = _tasks(model, dims)
+        if not tasks:
+            return Progress((), time.monotonic() - started, "finished", note=nothing_to_tune)
+        for task in tasks:
+            check_memory(task.workload.program, task.workload.name)
+        with open_database(db) as database:
+            return tune_locally(
+                tasks,
+                budget or _default_budget(tasks),
+                measurer,
+                database,
+                name=name,
+                seed=seed,
+                rules=rules,
+                started=started,
+                on_progress=report,
+            )
+
+
+def _tasks(model: Any, dims: Mapping[str, int] | None) -> tuple[str, list[Task]]:
+    """Tuning needs no weights, so the graph is let go."""
+    from tunewright.graph import extract_tasks
+
+    graph = load(model, dims)
+    return graph.name, extract_tasks(graph)
+
+
+def _default_budget(tasks: Sequence[Task]) -> Budget:
+    from tunewright.records import Budget
+
+    return Budget(seconds=min(_SECONDS_FOR_A_TASK * len(tasks), _MOST_DEFAULT_SECONDS))

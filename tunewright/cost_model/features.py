@@ -1,0 +1,179 @@
+"""A schedule as numbers, read off its loop tree without lowering it.
+
+Sizes are relative to the target or to the work, so that what is learned on one workload carries to the next.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from tunewright.cost_model.footprint import Access, accesses_of, reusing_loops, traffic
+from tunewright.ir import Array, Block, Loop, Program
+from tunewright.scheduler import Decision
+from tunewright.scheduler.trace import DecisionKind
+from tunewright.target import Target
+
+# The blocks with the most work are described one by one, and the rest only in the totals.
+_DESCRIBED_BLOCKS = 2
+
+
+class BlockFeatures(NamedTuple):
+    iterations: float
+    # Iterations run for each one that is needed: overhanging tiles and recomputation.
+    repetition: float
+    instructions: float
+    vectors: float
+    lane_use: float
+    vector_reduces: float
+    unrolled: float
+    register_pressure: float
+    loads_per_operation: float
+    strided_accesses: float
+    inner_trips: float
+    inner_stride: float
+    accumulation: float
+    guards: float
+    depth: float
+    parallel_tasks: float
+    parallel_balance: float
+    parallel_writes_apart: float
+    l1_traffic: float
+    l2_traffic: float
+    l3_traffic: float
+    inner_footprint: float
+    task_footprint: float
+
+
+class ProgramFeatures(NamedTuple):
+    work: float
+    blocks: float
+    packed_weights: float
+    parallel_regions: float
+    serial_share: float
+    total_instructions: float
+    side_instructions: float
+    total_l1_traffic: float
+    total_l2_traffic: float
+    total_l3_traffic: float
+    unplaced_temporaries: float
+
+
+_KINDS: tuple[str, ...] = get_args(DecisionKind)
+
+FEATURE_NAMES = (
+    *ProgramFeatures._fields,
+    *(f"{kind}_rank" for kind in _KINDS),
+    "changed_decisions",
+    *(f"block{number}_{name}" for number in range(_DESCRIBED_BLOCKS) for name in BlockFeatures._fields),
+)
+
+
+def extract_features(program: Program, target: Target, decisions: Sequence[Decision] = ()) -> Array:
+    """One float32 for each of `FEATURE_NAMES`. Those of an absent block are NaN."""
+    placed = [(block, loops) for block, loops in program.walk() if block.stage.buffer not in program.prepared]
+    placed.sort(key=lambda pair: -pair[0].stage.iterations * pair[0].stage.operations)
+    reusing = reusing_loops(program, placed)
+    blocks = [_describe(block, loops, accesses_of(block, program, reusing), target) for block, loops in placed]
+
+    work = max(program.flops, sum(buffer.size for buffer in program.outputs), 1)
+    regions = {loop.var for _, loops in placed for loop in loops if loop.kind == "parallel"}
+    instructions = [block.instructions * block.iterations for block in blocks]
+    serial = sum(count for count, block in zip(instructions, blocks, strict=True) if not block.parallel_tasks)
+    totals = ProgramFeatures(
+        work=work,
+        blocks=len(blocks),
+        packed_weights=len(program.prepared),
+        parallel_regions=len(regions),
+        serial_share=serial / max(sum(instructions), 1),
+        total_instructions=sum(instructions) / work,
+        side_instructions=sum(instructions[1:]) / work,
+        total_l1_traffic=sum(block.l1_traffic * block.iterations for block in blocks) / work,
+        total_l2_traffic=sum(block.l2_traffic * block.iterations for block in blocks) / work,
+        total_l3_traffic=sum(block.l3_traffic * block.iterations for block in blocks) / work,
+        unplaced_temporaries=sum(buffer.nbytes for buffer, loops in reusing.items() if not loops) / target.l2_bytes,
+    )
+    # The rules sort choices by their own estimate, so a choice's rank is what they think of it.
+    ranks = [(decision.kind, decision.choices.index(decision.value)) for decision in decisions]
+    values = [
+        *totals,
+        *(sum(math.log2(1 + rank) for its_kind, rank in ranks if its_kind == kind) for kind in _KINDS),
+        sum(rank > 0 for _, rank in ranks),
+        *(value for block in blocks[:_DESCRIBED_BLOCKS] for value in block),
+    ]
+    features = np.full(len(FEATURE_NAMES), np.nan, np.float32)
+    features[: len(values)] = [min(value, 1e30) for value in values]
+    return features
+
+
+def _describe(block: Block, around: Sequence[Loop], accesses: Sequence[Access], target: Target) -> BlockFeatures:
+    stage, (store, *loads) = block.stage, accesses
+    iterations = max(math.prod(loop.extent for loop in around), 1)
+    loops = [loop for loop in around if loop.extent > 1]
+
+    # The tile is the innermost loops that become straight-line code.
+    outer = list(loops)
+    tile: list[Loop] = []
+    while outer and outer[-1].kind in ("vectorized", "unrolled"):
+        tile.append(outer.pop())
+    vector = next((loop for loop in tile if loop.kind == "vectorized"), None)
+    lanes = target.lanes(max(access.item_bytes for access in accesses))
+    vectors = -(-vector.extent // lanes) if vector else 1
+    strided = [access for access in accesses if vector and access.stride(vector.var) not in (0, 1)]
+
+    def moves(access: Access) -> int:
+        """The loads or stores that one pass through the tile makes."""
+        count = math.prod(loop.extent for loop in tile if loop is not vector and loop.var in access.variables)
+        if vector is None or vector.var not in access.variables:
+            return count
+        return count * (vector.extent if access in strided else vectors)
+
+    accumulation = 1
+    for loop in reversed(outer):
+        if loop.var in store.variables:
+            break
+        accumulation *= loop.extent
+    unrolled = math.prod(loop.extent for loop in tile if loop is not vector)
+    operations = unrolled * vectors * max(stage.operations, 1)
+    loaded = sum(map(moves, loads))
+    per_tile = operations + loaded + moves(store) / accumulation + 2
+
+    parallel = next((loop for loop in loops if loop.kind == "parallel"), None)
+    tasks = math.prod(loop.extent for loop in loops if loop.kind == "parallel")
+    task_depth = len(loops) - 1 - loops.index(parallel) if parallel else len(loops)
+    by_access = [access.footprints(around) for access in accesses]
+    footprints = [sum(sizes) for sizes in zip(*by_access, strict=True)]
+    # Footprints are listed for every loop, and the depths above count only those that move.
+    depths = [0, *(depth for depth, loop in enumerate(reversed(around), 1) if loop.extent > 1)]
+    inner = outer[-1] if outer else None
+    l1, l2, l3 = (
+        traffic(footprints, around, size) / iterations for size in (target.l1_bytes, target.l2_bytes, target.l3_bytes)
+    )
+    return BlockFeatures(
+        iterations=iterations,
+        repetition=iterations / max(stage.iterations, 1),
+        instructions=per_tile / math.prod(loop.extent for loop in tile),
+        vectors=vectors if vector else 0,
+        lane_use=(vector.extent / vectors if vector else 1) / lanes,
+        vector_reduces=bool(vector and vector.var not in store.variables),
+        unrolled=unrolled,
+        register_pressure=(moves(store) + min(map(moves, loads), default=0) + 1) / target.vector_registers,
+        loads_per_operation=loaded / operations,
+        strided_accesses=len(strided),
+        inner_trips=inner.extent if inner else 1,
+        inner_stride=max(abs(access.stride(inner.var) or 0) * access.item_bytes for access in accesses) if inner else 0,
+        accumulation=accumulation,
+        guards=len(block.guard),
+        depth=len(outer),
+        parallel_tasks=tasks / target.threads if parallel else 0,
+        parallel_balance=tasks / (-(-tasks // target.threads) * target.threads),
+        parallel_writes_apart=abs(store.stride(parallel.var) or 0) * store.item_bytes if parallel else 0,
+        l1_traffic=l1,
+        l2_traffic=l2,
+        l3_traffic=l3,
+        inner_footprint=footprints[depths[min(len(tile) + 1, len(loops))]] / target.l1_bytes,
+        task_footprint=footprints[depths[task_depth]] / target.l2_bytes,
+    )

@@ -1,0 +1,7 @@
+"""Building, checking and timing candidates in child processes."""
+
+from tunewright.measure.lock import core_lock
+from tunewright.measure.measurer import Measurer
+from tunewright.measure.reference import check_memory, sample_inputs
+
+__all__ = ["Measurer", "check_memory", "core_lock", "sample_inputs"]

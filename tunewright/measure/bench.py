@@ -1,0 +1,84 @@
+"""Running kernels of one workload on its sample inputs. Only a child process does this."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from tunewright.codegen import Kernel
+from tunewright.ir import Array, Program
+from tunewright.measure.memory import ColdWeights, GuardedArray
+from tunewright.measure.messages import Built, buffers_of
+from tunewright.measure.reference import Reference
+from tunewright.measure.timing import Timer
+from tunewright.runtime import load_kernel
+from tunewright.scheduler import replay
+
+
+class Bench:
+    """A workload's reference, and the arrays that all its candidates run on."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.reference = Reference(program)
+        self.inputs: list[Array] = []
+        self.constants: list[Array] = []
+        for number, buffer in enumerate(program.inputs):
+            array = GuardedArray.read_only_copy(self.reference.inputs[number], number).array
+            self.reference.inputs[number] = array
+            (self.constants if buffer in program.constants else self.inputs).append(array)
+        self.outputs = [
+            GuardedArray(buffer.shape, buffer.dtype, number)
+            for number, buffer in enumerate(program.outputs, len(program.inputs))
+        ]
+        # An output is held three times: as written, as expected, and as its tolerance.
+        self.nbytes = sum(buffer.nbytes for buffer in (*program.inputs, *program.outputs * 3))
+
+
+class Contender:
+    """A loaded kernel with its packed weights."""
+
+    def __init__(self, bench: Bench, built: Built) -> None:
+        self._bench = bench
+        self._kernel = load_kernel(built.object_code, built.symbol, 0)
+        self._scratch = GuardedArray((built.scratch_bytes,), "uint8", stagger=-1)
+        self._kernel.scratch = self._scratch.array
+        self._tensors = [*bench.inputs, *(output.array for output in bench.outputs)]
+        self._weights: Sequence[Array] = []
+        if built.packed:
+            # Another process generated the code. Packing needs only the schedule, which is quick to replay.
+            program = replay(bench.program, built.trace).program
+            packed = tuple(buffers_of(program)[number] for number in built.packed)
+            self._weights = Kernel(program, built.symbol, "", built.scratch_bytes, packed).prepare(bench.constants)
+        self._status = 0
+
+    def poison(self) -> None:
+        """Make sure that whatever the kernel fails to write is wrong."""
+        self._bench.reference.poison([output.array for output in self._bench.outputs])
+        self._scratch.array.fill(0xFF)
+
+    def call(self) -> float:
+        started = time.perf_counter()
+        self._status = self._kernel(*self._tensors, *self._weights)
+        return time.perf_counter() - started
+
+    def fault(self) -> str | None:
+        """What the last `call` did wrong, if anything."""
+        if self._status:
+            return "It reported an index out of range, and the inputs have none."
+        for buffer, output in zip(self._bench.program.outputs, self._bench.outputs, strict=True):
+            if not output.is_intact:
+                return f'It wrote outside "{buffer.name}".'
+        if not self._scratch.is_intact:
+            return "It wrote outside its scratch memory."
+        return self._bench.reference.mismatch([output.array for output in self._bench.outputs])
+
+    def timer(self, cold: ColdWeights | None) -> Timer:
+        if cold is None or not self._weights:
+            return lambda calls: self._kernel.time([*self._tensors, *self._weights], calls)
+
+        def time_cold(calls: int) -> float:
+            turns = [(*self._tensors, *map(cold.stand_in, self._weights)) for _ in range(calls)]
+            return sum(self._kernel.time(arrays, 1) for arrays in turns)
+
+        return time_cold

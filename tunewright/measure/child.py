@@ -1,0 +1,154 @@
+"""The child process: builds and runs candidates, so that whatever they do happens here."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+
+from tunewright.codegen import compile_object, generate
+from tunewright.ir import Program, program_from_json
+from tunewright.measure.bench import Bench, Contender
+from tunewright.measure.lock import core_lock
+from tunewright.measure.memory import ColdWeights
+from tunewright.measure.messages import READY, Build, Built, Failure, Prepare, Race, Request, Run, Subject, buffers_of
+from tunewright.measure.probe import probe
+from tunewright.measure.reference import check_memory, memory_needed
+from tunewright.measure.timing import Timing, time_interleaved, time_trial
+from tunewright.runtime import start_runtime
+from tunewright.scheduler import replay
+from tunewright.target import Target
+
+_BUILD_SECONDS = 60.0
+_PATIENCE_SECONDS = 20.0
+_KEPT_BYTES = 400 << 20
+_KEPT_WORKLOADS = 256
+_LONGEST_MESSAGE = 2000
+
+
+class Service:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._programs: dict[str, Program] = {}
+        self._benches: dict[str, Bench] = {}
+        self._cold_weights = ColdWeights(target.l3_bytes)
+        self._patience = _PATIENCE_SECONDS
+
+    def answer(self, request: Request) -> object:
+        try:
+            with self._cores(exclusive=not isinstance(request, Build | Prepare)):
+                if isinstance(request, Build):
+                    return self._build(request)
+                start_runtime(compile_object)
+                if isinstance(request, Prepare):
+                    self._bench(request.subject)
+                    return None
+                if isinstance(request, Run):
+                    return self._run(request)
+                if isinstance(request, Race):
+                    return self._race(request)
+                return probe(self._target)
+        except Exception as error:
+            # Whatever kept one candidate from running is that candidate's result.
+            return Failure("build_error", f"{type(error).__name__}: {error}"[:_LONGEST_MESSAGE])
+
+    def _build(self, request: Build) -> Built:
+        started = time.perf_counter()
+        with _time_limit(_BUILD_SECONDS):
+            kernel = generate(replay(self._program(request.subject), request.trace).program, self._target)
+            code = compile_object(kernel.text, self._target)
+        packed = tuple(map(buffers_of(kernel.program).index, kernel.packed))
+        return Built(request.trace, code, kernel.symbol, kernel.scratch_bytes, packed, time.perf_counter() - started)
+
+    def _run(self, request: Run) -> Timing | Failure:
+        bench = self._bench(request.subject)
+        contender = Contender(bench, request.built)
+        # With nothing to compare to, allow for scalar code that misses the cache on every access.
+        limit = 1 + 20 * request.best if request.best else 10 + _iterations(bench.program) * 1e-7
+        contender.poison()
+        with _time_limit(limit):
+            first_call = contender.call()
+        if fault := contender.fault():
+            return Failure("wrong_result", fault[:_LONGEST_MESSAGE])
+        with _time_limit(limit + 5 * first_call):
+            return time_trial(contender.timer(self._cold_weights if request.cold else None), first_call, request.best)
+
+    def _race(self, request: Race) -> list[Timing]:
+        bench = self._bench(request.subject)
+        contenders = [Contender(bench, built) for built in request.builts]
+        timers = [contender.timer(self._cold_weights if request.cold else None) for contender in contenders]
+        with _time_limit(10 + 10 * request.seconds + 50 * sum(request.estimates)):
+            return time_interleaved(timers, request.estimates, request.seconds)
+
+    def _program(self, subject: Subject) -> Program:
+        if subject.key not in self._programs:
+            if len(self._programs) >= _KEPT_WORKLOADS:
+                self._programs.clear()
+            self._programs[subject.key] = program_from_json(subject.program)
+        return self._programs[subject.key]
+
+    def _bench(self, subject: Subject) -> Bench:
+        """The most recently used benches are kept, as far as they fit."""
+        bench = self._benches.pop(subject.key, None)
+        if bench is None:
+            program = self._program(subject)
+            check_memory(program, "this workload")
+            while self._benches and (
+                len(self._benches) >= _KEPT_WORKLOADS
+                or memory_needed(program) + sum(kept.nbytes for kept in self._benches.values()) > _KEPT_BYTES
+            ):
+                del self._benches[next(iter(self._benches))]
+            bench = Bench(program)
+        self._benches[subject.key] = bench
+        return bench
+
+    @contextlib.contextmanager
+    def _cores(self, *, exclusive: bool) -> Iterator[None]:
+        with core_lock(exclusive=exclusive, patience=self._patience) as held:
+            # A frozen holder is waited for once, and not again for every candidate.
+            self._patience = _PATIENCE_SECONDS if held else 0.0
+            yield
+
+
+def _iterations(program: Program) -> int:
+    return sum(block.stage.iterations * max(block.stage.operations, 1) for block in program.blocks)
+
+
+@contextlib.contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """Native code cannot be interrupted, so the alarm is left to end the whole process."""
+    signal.setitimer(signal.ITIMER_REAL, max(min(seconds, 1e6), 1.0))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _follow_parent(parent: int) -> None:
+    """A closed socket would go unnoticed while a kernel runs."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os._exit(1)
+
+
+def main(descriptor: str, parent: str, target: str) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    threading.Thread(target=_follow_parent, args=(int(parent),), daemon=True).start()
+    service = Service(Target.from_json(json.loads(target)))
+    with Connection(int(descriptor)) as connection, contextlib.suppress(EOFError, ConnectionError):
+        connection.send(READY)
+        while True:
+            connection.send(service.answer(connection.recv()))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,219 @@
+"""Building a batch on all cores, then checking and timing it with nothing else running."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import wait
+from typing import Any, Self, TypeVar
+
+from tunewright.ir import program_to_json
+from tunewright.measure.messages import Build, Built, Failure, Prepare, Probe, Race, Request, Run, Subject
+from tunewright.measure.process import NOT_YET, Child
+from tunewright.measure.timing import Timing, trial_seconds
+from tunewright.records import Batch, Candidate, Machine, Measurement, Trial
+from tunewright.target import Target, usable_cores
+
+# More builders than a batch has candidates would only take memory.
+_MOST_CHILDREN = 8
+# Past a deadline, a request that is nearly done is still cheaper to wait for than a new child.
+_GRACE_SECONDS = 0.25
+_REMEMBERED = 1024
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class _OutOfTimeError(Exception):
+    """The batch's time is over, or the measurer was stopped."""
+
+
+class Measurer:
+    """Measures candidates on this machine. Whatever a candidate does, the outcome is a `Trial`.
+
+    Every child builds, because LLVM works on one module at a time in a process. The first also runs kernels.
+    """
+
+    def __init__(self, target: Target, *, processes: int | None = None) -> None:
+        self.target = target
+        self._children = [Child(target) for _ in range(processes or min(usable_cores(), _MOST_CHILDREN))]
+        self._builds: dict[tuple[str, str], Built] = {}
+        self._timed: dict[tuple[str, bool, bytes], Measurement] = {}
+        self._deadline = math.inf
+        self._is_closed = False
+        self._in_use = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def measure(self, batch: Batch, before_timing: Callable[[], object] | None = None) -> Iterator[Trial]:
+        """A trial for each candidate that there is time for. `before_timing` should quiet the caller's threads."""
+        with self._in_use:
+            self._deadline = math.inf if batch.seconds is None else time.monotonic() + batch.seconds
+            subject = Subject(batch.workload.key, program_to_json(batch.workload.program))
+            try:
+                ready = []
+                for candidate, outcome in self._build(subject, batch):
+                    if isinstance(outcome, Failure):
+                        yield Trial(candidate, Measurement(outcome.status, message=outcome.message))
+                    else:
+                        ready.append((candidate, outcome))
+                if before_timing:
+                    before_timing()
+                yield from (self._confirm if batch.confirm else self._time_each)(subject, batch, ready)
+            except _OutOfTimeError:
+                return
+            finally:
+                self._drop_unfinished()
+
+    def probe(self) -> Machine:
+        """Measure this machine's float32 peak and its memory bandwidth."""
+        with self._in_use:
+            self._deadline = math.inf
+            try:
+                answer = self._ask(Probe())
+            except _OutOfTimeError:
+                answer = Failure("timeout", "The measurer was stopped.")
+            finally:
+                self._drop_unfinished()
+        if isinstance(answer, Failure):
+            raise RuntimeError(f"The machine could not be probed. {answer.message}")
+        assert isinstance(answer, Machine)
+        return answer
+
+    def interrupt(self) -> None:
+        """End the batch in hand early. Safe in a signal handler."""
+        self._deadline = min(self._deadline, time.monotonic())
+
+    def close(self) -> None:
+        """Safe from another thread or a signal handler: a running `measure` just ends."""
+        self._is_closed = True
+        for child in self._children:
+            child.kill()
+        if self._in_use.acquire(blocking=False):
+            self._drop_unfinished()
+            self._in_use.release()
+
+    def _build(self, subject: Subject, batch: Batch) -> list[tuple[Candidate, Built | Failure]]:
+        outcomes: dict[str, Built | Failure] = {}
+        for candidate in batch.candidates:
+            if known := self._builds.get((subject.key, candidate.trace.key)):
+                outcomes[candidate.trace.key] = known
+        waiting = deque(candidate.trace for candidate in batch.candidates if candidate.trace.key not in outcomes)
+        timing_seconds = trial_seconds((batch.best_latency_us or 0) / 1e6)
+        asked: dict[Child, Request] = {self._send(0, first := Prepare(subject)): first}
+        while True:
+            for number, child in enumerate(self._children):
+                has_time = time.monotonic() + (len(outcomes) + len(asked)) * timing_seconds < self._deadline
+                # A race that lacked one of its candidates might lack the best.
+                is_needed = batch.confirm or len(waiting) == len(batch.candidates)
+                if waiting and not child.is_busy and (has_time or is_needed):
+                    request = Build(subject, waiting.popleft())
+                    asked[self._send(number, request)] = request
+            if not asked:
+                return [(each, outcomes[each.trace.key]) for each in batch.candidates if each.trace.key in outcomes]
+            child, answer = self._next_answer(list(asked))
+            answered = asked.pop(child)
+            if isinstance(answered, Build):
+                outcomes[answered.trace.key] = answer
+                if isinstance(answer, Built):
+                    _remember(self._builds, (subject.key, answered.trace.key), answer)
+            elif isinstance(answer, Failure):
+                failure = Failure(answer.status, f"The reference could not be computed. {answer.message}")
+                return [(candidate, failure) for candidate in batch.candidates]
+
+    def _time_each(self, subject: Subject, batch: Batch, ready: Sequence[tuple[Candidate, Built]]) -> Iterator[Trial]:
+        best_us = batch.best_latency_us
+        for candidate, built in ready:
+            code = (subject.key, batch.cold, built.digest)
+            if known := self._timed.get(code):
+                measurement = dataclasses.replace(known, build_seconds=built.seconds, run_seconds=0.0)
+            else:
+                measurement = self._run(Run(subject, built, batch.cold, None if best_us is None else best_us / 1e6))
+                _remember(self._timed, code, measurement)
+            if measurement.latency_us is not None and (best_us is None or measurement.latency_us < best_us):
+                best_us = measurement.latency_us
+            yield Trial(candidate, measurement)
+
+    def _confirm(self, subject: Subject, batch: Batch, ready: Sequence[tuple[Candidate, Built]]) -> Iterator[Trial]:
+        distinct = {built.digest: built for _, built in reversed(ready)}
+        # Against a best of zero, a long kernel is called just once, to check it.
+        results = {code: self._run(Run(subject, built, batch.cold, 0.0)) for code, built in distinct.items()}
+        passed = {code: result.latency_us / 1e6 for code, result in results.items() if result.latency_us is not None}
+        if passed:
+            builts = tuple(distinct[code] for code in passed)
+            started = time.monotonic()
+            seconds = min(batch.race_seconds, (self._deadline - started) / 2)
+            timings = self._ask(Race(subject, builts, batch.cold, tuple(passed.values()), seconds))
+            share = (time.monotonic() - started) / len(passed)
+            # A failure in the race has no known culprit, so nothing is confirmed and the old timings stand.
+            if isinstance(timings, Failure):
+                yield from (Trial(each, results[built.digest]) for each, built in ready if built.digest not in passed)
+                return
+            for code, timing in zip(passed, timings, strict=True):
+                _remember(self._timed, (subject.key, batch.cold, code), _measurement(timing, distinct[code], share))
+                results[code] = self._timed[subject.key, batch.cold, code]
+        trials = [Trial(candidate, results[built.digest]) for candidate, built in ready]
+        ran = [trial for trial in trials if trial.measurement.latency_us is not None]
+        winner = min(ran, key=lambda trial: trial.measurement.latency_us or 0.0, default=None)
+        for trial in trials:
+            yield Trial(trial.candidate, dataclasses.replace(trial.measurement, confirmed=trial is winner))
+
+    def _run(self, request: Run) -> Measurement:
+        started = time.monotonic()
+        answer = self._ask(request)
+        seconds = time.monotonic() - started
+        if isinstance(answer, Timing):
+            return _measurement(answer, request.built, seconds)
+        # Code that went wrong may have written anywhere, so the next candidate gets a new process.
+        self._children[0].close()
+        return Measurement(
+            answer.status, message=answer.message, build_seconds=request.built.seconds, run_seconds=seconds
+        )
+
+    def _ask(self, request: Request) -> Any:
+        if time.monotonic() > self._deadline:
+            raise _OutOfTimeError
+        return self._next_answer([self._send(0, request)])[1]
+
+    def _send(self, number: int, request: Request) -> Child:
+        if self._is_closed:
+            raise _OutOfTimeError
+        if not self._children[number].is_alive:
+            self._children[number].close()
+            self._children[number] = Child(self.target)
+        self._children[number].send(request)
+        return self._children[number]
+
+    def _next_answer(self, children: Sequence[Child]) -> tuple[Child, Any]:
+        while True:
+            readable = wait([child.connection for child in children], timeout=0.05)
+            for child in children:
+                if child.connection in readable and (answer := child.receive()) is not NOT_YET and not self._is_closed:
+                    return child, answer
+            if self._is_closed or time.monotonic() > self._deadline + _GRACE_SECONDS:
+                raise _OutOfTimeError
+
+    def _drop_unfinished(self) -> None:
+        """A child that still owes an answer would give it to the next request, so it has to go."""
+        for child in self._children:
+            if child.is_busy or self._is_closed:
+                child.close()
+                child.is_busy = False
+
+
+def _measurement(timing: Timing, built: Built, seconds: float) -> Measurement:
+    return Measurement("ok", timing.seconds * 1e6, noise=timing.noise, build_seconds=built.seconds, run_seconds=seconds)
+
+
+def _remember(cache: dict[Key, Value], key: Key, value: Value) -> None:
+    cache[key] = value
+    if len(cache) > _REMEMBERED:
+        del cache[next(iter(cache))]

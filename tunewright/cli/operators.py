@@ -19,13 +19,11 @@ def command(
     \b
     Examples:
       tunewright operators
-      tunewright operators conv
+      tunewright operators conv2d
     """
     from rich.table import Table
 
-    from tunewright.ops import SPECS
-    from tunewright.ops.parameters import format_value
-    from tunewright.ops.specs import example, find_spec
+    from tunewright.ops import SPECS, example, find_spec, format_value
 
     specs = [SPECS[each] for each in sorted(SPECS)] if name is None else [find_spec(name)]
     if as_json:

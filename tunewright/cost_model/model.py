@@ -49,7 +49,7 @@ class CostModel:
 
     @property
     def is_ready(self) -> bool:
-        return self._booster is not None or self._count() >= FEWEST_SAMPLES
+        return self._count() >= FEWEST_SAMPLES
 
     def predict(self, features: Sequence[Array]) -> list[float]:
         """A score for each schedule. They are all equal while there is nothing to learn from."""

@@ -136,7 +136,7 @@ class Search:
         distinct = list({point.key: point for point in points if point}.values())
         scores = self._model.predict([point.features for point in distinct])
         repeats: dict[float, int] = {}
-        order = []
+        order: list[tuple[bool, float, int, Point]] = []
         for point, score in zip(distinct, scores, strict=True):
             repeats[score] = repeats.get(score, 0) + 1
             order.append((repeats[score] > 2, -score, len(order), point))

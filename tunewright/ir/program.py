@@ -59,6 +59,16 @@ class Stage:
         """Arithmetic operations for one iteration, the reducer's included."""
         return sum(isinstance(node, Call) for node in self.nodes) + (self.reducer is not None)
 
+    @property
+    def is_copy(self) -> bool:
+        value = self.value
+        return (
+            isinstance(value, Load)
+            and not self.reducer
+            and value.buffer.shape == self.buffer.shape
+            and value.indices == tuple(axis.index for axis in self.spatial)
+        )
+
     @cached_property
     def item_bytes(self) -> int:
         """The element size that decides how many lanes a vector of this stage has."""

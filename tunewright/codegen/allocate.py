@@ -1,0 +1,94 @@
+"""Lowering: each temporary shrinks to what one iteration touches, and every index becomes one offset."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tunewright.codegen.statements import Allocate, Body, For, Statement, Store, map_body, map_children, walk
+from tunewright.ir.bounds import Span, covering_span, sweep
+from tunewright.ir.expr import Buffer, Load
+from tunewright.ir.index import ZERO, Index, flatten_index
+from tunewright.ir.program import Program
+from tunewright.ir.rewrite import loads, rewrite
+
+Access = tuple[tuple[Index, ...], tuple[For, ...]]
+
+
+@dataclass(frozen=True)
+class _Storage:
+    """The flat buffer that holds a region of another."""
+
+    flat: Buffer
+    region: Sequence[Span]
+
+    def offset(self, indices: Sequence[Index]) -> tuple[Index]:
+        local = [index - span.base for index, span in zip(indices, self.region, strict=True)]
+        return (flatten_index(local, [span.extent for span in self.region]),)
+
+
+def allocate_buffers(body: Body, program: Program) -> tuple[Body, Mapping[Buffer, Buffer]]:
+    """The flattened body, and the flat buffer that stands for each buffer that it touches.
+
+    A temporary lives in the innermost loop around all its accesses. Placement primitives guarantee that
+    no value crosses an iteration of that loop, which also makes it private to a thread.
+    """
+    accesses: dict[Buffer, list[Access]] = defaultdict(list)
+    read = set()
+    for statement, around in walk(body):
+        if isinstance(statement, Store):
+            accesses[statement.buffer].append((statement.indices, around))
+            for load in loads(statement.value):
+                accesses[load.buffer].append((load.indices, around))
+                if load.buffer is not statement.buffer:
+                    read.add(load.buffer)
+
+    external = {*program.inputs, *program.outputs, *program.prepared}
+    storage: dict[Buffer, _Storage] = {}
+    homes: dict[For | None, list[Buffer]] = defaultdict(list)
+    for buffer, uses in accesses.items():
+        layout = program.layouts.get(buffer)
+        shape = layout.shape(buffer.shape) if layout else buffer.shape
+        shared = _shared_loops(uses) if buffer in read and buffer not in external else ()
+        region = _region(shape, uses, len(shared)) if shared else [Span(ZERO, extent) for extent in shape]
+        flat = Buffer(buffer.name, (math.prod(span.extent for span in region),), buffer.dtype)
+        storage[buffer] = _Storage(flat, region)
+        if buffer not in external:
+            homes[shared[-1] if shared else None].append(flat)
+
+    def flatten_load(load: Load) -> Load:
+        return Load(storage[load.buffer].flat, storage[load.buffer].offset(load.indices))
+
+    def flatten(statement: Statement) -> Body:
+        if isinstance(statement, Store):
+            place = storage[statement.buffer]
+            value = rewrite(statement.value, on_load=flatten_load)
+            return (
+                dataclasses.replace(statement, buffer=place.flat, indices=place.offset(statement.indices), value=value),
+            )
+        result = map_children(statement, flatten)
+        if isinstance(statement, For) and isinstance(result, For) and statement in homes:
+            result = dataclasses.replace(result, body=(Allocate(tuple(homes[statement]), result.body),))
+        return (result,)
+
+    flattened = (Allocate(tuple(homes[None]), map_body(body, flatten)),)
+    return flattened, {buffer: place.flat for buffer, place in storage.items()}
+
+
+def _shared_loops(uses: Sequence[Access]) -> tuple[For, ...]:
+    shared = uses[0][1]
+    for _, around in uses:
+        while around[: len(shared)] != shared:
+            shared = shared[:-1]
+    return shared
+
+
+def _region(shape: Sequence[int], uses: Sequence[Access], depth: int) -> list[Span]:
+    moving = [{loop.var for loop in around[depth:]} for _, around in uses]
+    return [
+        covering_span((sweep(use[0][dimension], inner) for use, inner in zip(uses, moving, strict=True)), extent)
+        for dimension, extent in enumerate(shape)
+    ]

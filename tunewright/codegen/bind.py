@@ -1,0 +1,76 @@
+"""Lowering: blocks become stores in terms of loops, and guards become limits on those loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tunewright.codegen.statements import Body, For, If, Statement, Store
+from tunewright.ir.expr import Buffer, Expr, Load, call, choose
+from tunewright.ir.index import ZERO, Index
+from tunewright.ir.program import Block, Loop, LoopKind, Node, Program, Stage, plain_nest
+from tunewright.ir.rewrite import rewrite
+from tunewright.target import Target
+
+
+def bind_blocks(program: Program, target: Target) -> Body:
+    """Also drops what does not run in a call: prepared blocks, empty blocks and unit loops."""
+    binder = _Binder(program, target)
+    body: list[Statement] = []
+    for node in program.body:
+        stage = node.blocks[0].stage
+        if stage.buffer in program.prepared or not stage.buffer.size:
+            continue
+        if stage.reducer and not stage.iterations:
+            node = plain_nest("", Stage(stage.buffer, stage.spatial, stage.reducer.identity(stage.buffer.dtype)))
+        body += binder.node(node, ())
+    return tuple(body)
+
+
+class _Binder:
+    def __init__(self, program: Program, target: Target) -> None:
+        self.layouts, self.target = program.layouts, target
+
+    def node(self, node: Node, around: tuple[Loop, ...]) -> Body:
+        if len(node.blocks) == 1:
+            return self.own_loops(node, around)
+        assert isinstance(node, Loop)
+        body = tuple(statement for child in node.body for statement in self.node(child, (*around, node)))
+        return body if node.extent == 1 else (For(node.var, self.kind(node, around), node.extent, body),)
+
+    def own_loops(self, node: Node, around: tuple[Loop, ...]) -> Body:
+        """A block and the loops that hold nothing else. Each test limits the innermost loop that it names."""
+        loops = list(around)
+        while isinstance(node, Loop):
+            loops.append(node)
+            (node,) = node.body
+        units = {loop.var: ZERO for loop in loops if loop.extent == 1}
+        tests = [test.substitute(units) for test in node.guard]
+        statement: Statement = self.store(node, [binding.substitute(units) for binding in node.bindings])
+        for depth in reversed(range(len(around), len(loops))):
+            loop = loops[depth]
+            if loop.extent != 1:
+                limits = tuple(test for test in tests if loop.var in test.variables)
+                tests = [test for test in tests if loop.var not in test.variables]
+                lanes = min(self.target.lanes(node.stage.item_bytes), 1 << (loop.extent - 1).bit_length())
+                statement = For(loop.var, self.kind(loop, loops[:depth]), loop.extent, (statement,), limits, lanes)
+        return (If(tuple(tests), (statement,)) if tests else statement,)
+
+    def kind(self, loop: Loop, around: Sequence[Loop]) -> LoopKind:
+        is_nested = any(outer.kind == "parallel" and outer.extent > 1 for outer in around)
+        return "serial" if loop.kind == "parallel" and (is_nested or self.target.threads == 1) else loop.kind
+
+    def store(self, block: Block, bindings: Sequence[Index]) -> Store:
+        stage = block.stage
+        values = dict(zip(stage.axes, bindings, strict=True))
+        value = rewrite(stage.value, values, lambda load: self.element(load.buffer, load.indices))
+        indices = self.element(stage.buffer, [values[axis] for axis in stage.spatial]).indices
+        if stage.scan and stage.reducer:
+            before = [values[axis] - int(axis is stage.scan) for axis in stage.spatial]
+            running: Expr = call(stage.reducer.operation, self.element(stage.buffer, before), value)
+            return Store(stage.buffer, indices, choose([values[stage.scan] - 1], running, value))
+        reduced = frozenset(var for axis in stage.reduce for var in values[axis].variables)
+        return Store(stage.buffer, indices, value, stage.reducer if reduced else None, reduced)
+
+    def element(self, buffer: Buffer, indices: Sequence[Index]) -> Load:
+        layout = self.layouts.get(buffer)
+        return Load(buffer, layout.indices(indices) if layout else tuple(indices))

@@ -1,0 +1,225 @@
+"""Lowered statements as an LLVM module: the kernel, and a task for each of its parallel loops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tunewright.codegen.addresses import Addresses
+from tunewright.codegen.expressions import Expressions, Lanes
+from tunewright.codegen.llvm_text import Function, Module, Value, constant
+from tunewright.codegen.memory import Memory
+from tunewright.codegen.statements import Allocate, Body, For, If, Store
+from tunewright.ir.expr import Buffer
+from tunewright.ir.index import Index, Var, as_index
+from tunewright.target import Target
+
+ALIGNMENT = 64
+MAX_STACK_BUFFER = 2048
+MAX_STACK_BYTES = 32 << 10
+
+_PARALLEL_FOR = "tunewright_parallel_for"
+
+
+def emit_module(body: Body, arguments: Sequence[Buffer | None], target: Target, symbol: str) -> tuple[str, int]:
+    """The LLVM text of `i32 symbol(ptr arguments, ptr scratch)`, and the bytes of scratch that it needs."""
+    module = Module()
+    writer = _Writer(module, target, symbol, "%scratch")
+    out = writer.out
+    for number, buffer in enumerate(arguments):
+        if buffer:
+            writer.addresses.pointers[buffer] = writer.read_slot("%arguments", number, "ptr")
+    writer.status = out.assign("alloca i32")
+    out.line(f"  store i32 0, ptr {writer.status}")
+    writer.body(body)
+    writer.report_failure()
+    out.line(f"  ret i32 {out.assign(f'load i32, ptr {writer.status}')}")
+    out.finish(f"i32 @{symbol}(ptr %arguments, ptr %scratch) {function_attributes(target)}")
+    return module.text(), writer.scratch_peak
+
+
+def function_attributes(target: Target) -> str:
+    bits = target.vector_bits
+    tuning = f' "tune-cpu"="{target.cpu}"' if target.architecture in ("x86_64", "aarch64") else ""
+    return f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"{tuning}'
+
+
+@functools.cache
+def _lane_variable(used: int) -> Var:
+    return Var("lane", used)
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class _Writer:
+    """Writes one function."""
+
+    def __init__(self, module: Module, target: Target, symbol: str, scratch: str) -> None:
+        self.target, self.symbol, self.scratch = target, symbol, scratch
+        self.out = Function(module)
+        self.addresses = Addresses(self.out)
+        self.memory = Memory(self.out, self.addresses)
+        self.fixed: dict[Var, Index] = {}
+        self.scratch_used = self.scratch_peak = self.stack_used = 0
+        self.status = ""
+        # Kept in a register, so that a checked lookup costs no branch.
+        self.failure_flag = self.out.assign("alloca i1")
+        self.out.line(f"  store i1 false, ptr {self.failure_flag}")
+
+    def body(self, body: Body) -> None:
+        for statement in body:
+            if isinstance(statement, Store):
+                Expressions(self.memory, self.failure_flag, self.fixed).store(statement)
+            elif isinstance(statement, If):
+                self.branch(statement)
+            elif isinstance(statement, Allocate):
+                self.allocate(statement)
+            elif statement.kind == "vectorized":
+                self.vectorized(statement)
+            elif statement.kind == "unrolled":
+                self.unrolled(statement)
+            elif statement.kind == "parallel":
+                self.parallel(statement)
+            else:
+                self.serial(statement, constant(0, "int64"), constant(statement.count, "int64"))
+
+    def allocate(self, statement: Allocate) -> None:
+        before = self.scratch_used
+        for buffer in statement.buffers:
+            size = _aligned(buffer.nbytes)
+            # On the stack, LLVM can turn a small buffer into registers.
+            is_small = statement.in_registers or size <= MAX_STACK_BUFFER
+            if is_small and self.stack_used + size <= MAX_STACK_BYTES:
+                self.stack_used += size
+                pointer = self.out.assign(f"alloca [{size} x i8], align {self.target.vector_bits // 8}", 0)
+            else:
+                pointer = self.out.pure(f"getelementptr i8, ptr {self.scratch}, i64 {self.scratch_used}", 0)
+                self.scratch_used += size
+            self.addresses.pointers[buffer] = pointer
+        self.scratch_peak = max(self.scratch_peak, self.scratch_used)
+        self.body(statement.body)
+        self.scratch_used = before
+        for buffer in statement.buffers:
+            del self.addresses.pointers[buffer]
+
+    def branch(self, statement: If) -> None:
+        tests = [test.substitute(self.fixed) for test in statement.tests]
+        if any(test.high < 0 for test in tests):
+            self.body(statement.otherwise)
+        elif open_tests := [test for test in tests if test.low < 0]:
+            out = self.out
+            then, otherwise, end = out.fresh("then"), out.fresh("else"), out.fresh("end")
+            # The scope keeps what is hoisted from either side ahead of the branch.
+            with out.scope():
+                out.line(f"  br {self.addresses.holds(open_tests)}, label %{then}, label %{otherwise}")
+                for label, body in ((then, statement.body), (otherwise, statement.otherwise)):
+                    with out.scope():
+                        out.line(f"{label}:")
+                        self.fresh_body(body)
+                        out.line(f"  br label %{end}")
+                out.line(f"{end}:")
+        else:
+            self.body(statement.body)
+
+    def fresh_body(self, body: Body) -> None:
+        self.memory.forget()
+        self.body(body)
+        self.memory.forget()
+
+    def serial(self, loop: For, start: Value, stop: Value) -> None:
+        out, others = self.out, []
+        for limit in (limit.substitute(self.fixed) for limit in loop.limits):
+            if not (stride := limit.stride(loop.var)):
+                others.append(limit)
+                continue
+            steps = Value(self.addresses.floor_divide(limit - loop.var.index * stride, abs(stride))[0], "int64")
+            if stride < 0:
+                stop = out.intrinsic("smin", stop, out.binary("add", steps, 1))
+            else:
+                start = out.intrinsic("smax", start, out.binary("mul", steps, -1))
+        entry, head, latch, end = (out.fresh(name) for name in ("enter", "loop", "next", "done"))
+        counter, following = out.fresh("%i"), out.fresh("%i")
+        with out.scope():
+            out.line(f"  br label %{entry}\n{entry}:")
+            if start.is_constant and stop.is_constant:
+                out.line(f"  br label %{head}")
+            else:
+                out.line(f"  br {out.binary('icmp slt', start, stop)}, label %{head}, label %{end}")
+            with out.scope():
+                out.line(f"{head}:\n  {counter} = phi i64 [{start.name}, %{entry}], [{following}, %{latch}]")
+                self.addresses.variables[loop.var] = (counter, out.depth)
+                self.fresh_body((If(tuple(others), loop.body),))
+                del self.addresses.variables[loop.var]
+                out.line(f"  br label %{latch}\n{latch}:\n  {following} = add nuw nsw i64 {counter}, 1")
+                out.line(f"  br i1 {out.assign(f'icmp ne i64 {following}, {stop.name}')}, label %{head}, label %{end}")
+            out.line(f"{end}:")
+
+    def unrolled(self, loop: For) -> None:
+        inner = loop.body[0] if len(loop.body) == 1 else None
+        for step in range(loop.count):
+            if step and loop.reloads:
+                self.memory.forget()
+                self.out.line('  call void asm sideeffect "", "~{memory}"()')
+            self.fixed[loop.var] = as_index(step)
+            if isinstance(inner, For) and inner.kind == "vectorized":
+                self.vectorized(inner, None if loop.reloads else loop)
+            else:
+                self.body(loop.body)
+        del self.fixed[loop.var]
+
+    def vectorized(self, loop: For, partner: For | None = None) -> None:
+        (store,) = loop.body
+        assert isinstance(store, Store)
+        for start in range(0, loop.count, loop.lanes):
+            lane = _lane_variable(min(loop.lanes, loop.count - start))
+            fixed = {**self.fixed, loop.var: lane.index + start}
+            lanes = Lanes(loop.var, start, lane, loop.lanes, partner)
+            Expressions(self.memory, self.failure_flag, fixed, lanes).store(store)
+
+    def parallel(self, loop: For) -> None:
+        """Outline the loop as a task. A closure carries the pointers and the outer loops' counters."""
+        out, threads = self.out, min(self.target.threads, loop.count)
+        task = _Writer(out.module, self.target, self.symbol, "%scratch")
+        task.fixed = dict(self.fixed)
+        slots = [
+            f"ptr {out.pure(f'getelementptr i8, ptr {self.scratch}, i64 {self.scratch_used}', 0)}",
+            f"ptr {self.status}",
+        ]
+        shared_scratch, task.status = (task.read_slot("%closure", number, "ptr") for number in range(2))
+        for buffer, pointer in self.addresses.pointers.items():
+            task.addresses.pointers[buffer] = task.read_slot("%closure", len(slots), "ptr")
+            slots.append(f"ptr {pointer}")
+        for var, (counter, _) in self.addresses.variables.items():
+            task.addresses.variables[var] = (task.read_slot("%closure", len(slots), "i64"), 0)
+            slots.append(f"i64 {counter}")
+        prologue = len(task.out.scopes[0].lines)
+        task.serial(loop, Value("%begin", "int64"), Value("%end", "int64"))
+        task.report_failure()
+        task.out.line("  ret void")
+        task.out.scopes[0].lines[prologue:prologue] = [
+            f"  %offset = mul i64 %slot, {task.scratch_peak}",
+            f"  %scratch = getelementptr i8, ptr {shared_scratch}, i64 %offset",
+        ]
+        name = out.fresh(f"@{self.symbol}.task")
+        parameters = "ptr %closure, i64 %begin, i64 %end, i64 %slot"
+        task.out.finish(f"internal void {name}({parameters}) {function_attributes(self.target)}")
+        self.scratch_peak = max(self.scratch_peak, self.scratch_used + threads * task.scratch_peak)
+
+        closure = out.assign(f"alloca [{len(slots)} x i64], align {ALIGNMENT}", 0)
+        for number, slot in enumerate(slots):
+            out.line(f"  store {slot}, ptr {out.pure(f'getelementptr i64, ptr {closure}, i64 {number}')}")
+        out.module.declarations[f"declare void @{_PARALLEL_FOR}(ptr, ptr, i64, i64)"] = None
+        out.line(f"  call void @{_PARALLEL_FOR}(ptr {name}, ptr {closure}, i64 {loop.count}, i64 {threads})")
+        self.memory.forget()
+
+    def read_slot(self, table: str, number: int, kind: str) -> str:
+        slot = self.out.assign(f"getelementptr {kind}, ptr {table}, i64 {number}")
+        return self.out.assign(f"load {kind}, ptr {slot}")
+
+    def report_failure(self) -> None:
+        out = self.out
+        failed, fine = out.fresh("failed"), out.fresh("fine")
+        out.line(f"  br i1 {out.assign(f'load i1, ptr {self.failure_flag}')}, label %{failed}, label %{fine}")
+        out.line(f"{failed}:\n  store atomic i32 1, ptr {self.status} monotonic, align 4\n  br label %{fine}\n{fine}:")

@@ -1,0 +1,231 @@
+"""Expressions as LLVM values, for one scalar or for one vector of a vectorized loop."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tunewright.codegen import arithmetic
+from tunewright.codegen.llvm_text import Value, constant, constant_vector, intrinsic_suffix
+from tunewright.codegen.memory import Memory
+from tunewright.codegen.statements import Fold, For, Store
+from tunewright.ir.expr import Call, Const, Expr, IndexValue, Load, When
+from tunewright.ir.index import Atom, Index, Lookup, Var, as_index
+
+# Elements that span more vectors than this are cheaper to fetch one by one.
+MAX_NEARBY_VECTORS = 4
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """One vector of the vectorized loop over `var`. `lane` runs over the lanes that are in use."""
+
+    var: Var
+    start: int
+    lane: Var
+    width: int
+    # An unrolled loop directly around the vectorized one, with which a load may form a square.
+    partner: For | None = None
+
+
+class Expressions:
+    """Writes values where `fixed` gives the written-out loops, and only `only_if` may read memory."""
+
+    def __init__(
+        self,
+        memory: Memory,
+        failure_flag: str,
+        fixed: Mapping[Var, Index],
+        lanes: Lanes | None = None,
+        only_if: Value | None = None,
+    ) -> None:
+        self.memory, self.out, self.addresses = memory, memory.out, memory.addresses
+        self.failure_flag, self.fixed, self.lanes, self.only_if = failure_flag, fixed, lanes, only_if
+        self.known: dict[Expr, Value] = {}
+        self.lookups: dict[Lookup, str] = {}
+        self.single_lanes: dict[int, Expressions] = {}
+        self.branches: dict[Value | None, Expressions] = {}
+
+    def store(self, store: Store) -> None:
+        value, index = self.value(store.value), self.resolve(store.indices[0])
+        if self.lanes is None:
+            self.memory.store(store.buffer, index, value)
+            return
+        lane, width = self.lanes.lane, self.lanes.width
+        if index.stride(lane) == 1:
+            used = width if store.has_spare_lanes else lane.extent
+            self.memory.store(store.buffer, index - lane.index, self.out.splat(value, width), used)
+        else:
+            for number in range(lane.extent):
+                self.memory.store(
+                    store.buffer, index.substitute({lane: as_index(number)}), self.out.extract(value, number)
+                )
+
+    def value(self, node: Expr) -> Value:
+        """A scalar if all lanes agree."""
+        if node not in self.known:
+            self.known[node] = self._compute(node)
+        return self.known[node]
+
+    def _compute(self, node: Expr) -> Value:
+        if isinstance(node, Call):
+            operands = [self.value(operand) for operand in node.operands]
+            if node.operation == "cast":
+                return arithmetic.cast(self.out, operands[0], node.dtype)
+            return arithmetic.apply(self.out, node.operation, operands)
+        if isinstance(node, Load):
+            return self._load(node)
+        if isinstance(node, Const):
+            return constant(node.value, node.dtype)
+        if isinstance(node, When):
+            return self._when(node)
+        if isinstance(node, IndexValue):
+            return self._integer(node.index)
+        assert isinstance(node, Fold)
+        return self._fold(node)
+
+    def resolve(self, index: Index) -> Index:
+        """The index with the written-out loops' values in it."""
+        return index.substitute(self.fixed, _keep)
+
+    def _stride(self, resolved: Index) -> int | None:
+        """The step from lane to lane, or None if there is no single one."""
+        if self.lanes is None:
+            return 0
+        if self.lanes.var in resolved.variables:  # only a lookup still names the loop
+            return None
+        return resolved.stride(self.lanes.lane)
+
+    def _single_lane(self, number: int) -> Expressions:
+        assert self.lanes
+        if number not in self.single_lanes:
+            fixed = {**self.fixed, self.lanes.var: as_index(self.lanes.start + number)}
+            only_if = self.only_if and self.out.extract(self.only_if, number)
+            self.single_lanes[number] = Expressions(self.memory, self.failure_flag, fixed, None, only_if)
+        return self.single_lanes[number]
+
+    def _any_lane(self) -> Value | None:
+        """The condition for a read that all lanes share."""
+        mask = self.only_if
+        if mask is None or mask.lanes == 1:
+            return mask
+        assert self.lanes
+        in_use = constant_vector([lane < self.lanes.lane.extent for lane in range(mask.lanes)], "bool")
+        function = f"llvm.vector.reduce.or.{intrinsic_suffix('bool', mask.lanes)}"
+        return self.out.call(function, "bool", 1, self.out.binary("and", mask, in_use))
+
+    def _read_lookup(self, lookup: Lookup) -> str:
+        """An index out of range raises the failure flag and reads as 0."""
+        if lookup not in self.lookups:
+            out, value = self.out, self.value(lookup.value)
+            assert value.lanes == 1
+            outside = failed = out.binary("icmp uge", value, lookup.extent)
+            if only_if := self._any_lane():
+                failed = out.binary("and", outside, only_if)
+            earlier = Value(out.assign(f"load i1, ptr {self.failure_flag}"), "bool")
+            out.line(f"  store {out.binary('or', earlier, failed)}, ptr {self.failure_flag}")
+            self.lookups[lookup] = out.select(outside, constant(0, "int64"), value).name
+        return self.lookups[lookup]
+
+    def _integer(self, index: Index) -> Value:
+        resolved = self.resolve(index)
+        stride = self._stride(resolved)
+        if stride == 0:
+            return Value(self.addresses.integer(resolved, self._read_lookup)[0], "int64")
+        assert self.lanes
+        lane, width = self.lanes.lane, self.lanes.width
+        if stride is None:
+            return self.out.pack([self._single_lane(number)._integer(index) for number in range(lane.extent)], width)
+        first = Value(self.addresses.integer(resolved - lane.index * stride, self._read_lookup)[0], "int64")
+        steps = constant_vector([stride * number for number in range(width)], "int64")
+        return self.out.binary("add", self.out.splat(first, width), steps)
+
+    def _load(self, node: Load) -> Value:
+        buffer, index = node.buffer, self.resolve(node.indices[0])
+        stride = self._stride(index)
+        if not buffer.size:
+            # Never reached at run time, except by a lookup, which must still fail.
+            self._integer(node.indices[0])
+            return constant(0, node.dtype)
+        if stride == 0:
+            return self.memory.load(buffer, index, only_if=self._any_lane(), read=self._read_lookup)
+        assert self.lanes
+        lane, width = self.lanes.lane, self.lanes.width
+        if stride == 1:
+            return self.memory.load(buffer, index - lane.index, width, lane.extent, self.only_if, self._read_lookup)
+        if self.only_if is None and self.lanes.var not in index.variables:
+            first, *others = [index.substitute({lane: as_index(number)}, _keep) for number in range(lane.extent)]
+            if all(other.terms == first.terms for other in others):
+                offsets = [0, *(other.constant - first.constant for other in others)]
+                if square := self._load_square(node, [first, *others]):
+                    return square
+                if max(offsets) - min(offsets) < MAX_NEARBY_VECTORS * width:
+                    return self.memory.load_nearby(buffer, first, offsets, width, self._read_lookup)
+        return self.out.pack([self._single_lane(number).value(node) for number in range(lane.extent)], width)
+
+    def _load_square(self, node: Load, rows: Sequence[Index]) -> Value | None:
+        """A strided load whose neighbours the partner loop's other iterations read: transpose them together."""
+        assert self.lanes
+        partner, width = self.lanes.partner, self.lanes.width
+        if partner is None or node.operands or node.indices[0].stride(partner.var) != 1:
+            return None
+        position = self.fixed[partner.var].constant
+        column = position % width
+        columns = min(width, partner.count - position + column)
+        if 2 * columns < width:
+            return None
+        return self.memory.load_transposed(node.buffer, [row - column for row in rows], columns, width)[column]
+
+    def _when(self, node: When) -> Value:
+        resolved = [self.resolve(test) for test in node.tests]
+        if any(test.high < 0 for test in resolved):
+            return self._under(None).value(node.otherwise)
+        open_tests = [(test, now) for test, now in zip(node.tests, resolved, strict=True) if now.low < 0]
+        if not open_tests:
+            return self._under(None).value(node.then)
+        shared = [now for _, now in open_tests if self._stride(now) == 0]
+        conditions = [self.addresses.holds(shared, self._read_lookup)] if shared else []
+        conditions += [self._lanes_passing(test, now) for test, now in open_tests if self._stride(now) != 0]
+        holds = conditions[0]
+        for condition in conditions[1:]:
+            holds = arithmetic.apply(self.out, "and", [holds, condition])
+        then = self._under(holds).value(node.then)
+        otherwise = self._under(self.out.binary("xor", holds, True)).value(node.otherwise)
+        return arithmetic.apply(self.out, "select", [holds, then, otherwise])
+
+    def _lanes_passing(self, test: Index, resolved: Index) -> Value:
+        assert self.lanes
+        lane, width = self.lanes.lane, self.lanes.width
+        if resolved.terms.keys() == {lane}:
+            return constant_vector([resolved.constant + resolved.terms[lane] * n >= 0 for n in range(width)], "bool")
+        values = self._integer(test)
+        if -(1 << 31) <= resolved.low and resolved.high < 1 << 31:
+            values = self.out.convert("trunc", values, "int32")
+        return self.out.binary("icmp sge", values, 0)
+
+    def _under(self, condition: Value | None) -> Expressions:
+        """For one side of a `When`. Other iterations may not take that side, so it forms no squares."""
+        lanes = self.lanes
+        if condition is None and (lanes is None or lanes.partner is None):
+            return self
+        if condition not in self.branches:
+            only_if = condition or self.only_if
+            if condition and self.only_if:
+                only_if = arithmetic.apply(self.out, "and", [self.only_if, condition])
+            lanes = lanes and dataclasses.replace(lanes, partner=None)
+            self.branches[condition] = Expressions(self.memory, self.failure_flag, self.fixed, lanes, only_if)
+        return self.branches[condition]
+
+    def _fold(self, node: Fold) -> Value:
+        offset, operation = self.resolve(node.offset), node.reducer.operation
+        starts = range(0, node.count, node.lanes)
+        vectors = [self.memory.load(node.buffer, offset + start, node.lanes, node.lanes) for start in starts]
+        while len(vectors) > 1:
+            vectors = [*vectors[2:], arithmetic.apply(self.out, operation, vectors[:2])]
+        return arithmetic.fold_lanes(self.out, operation, vectors[0])
+
+
+def _keep(lookup: Atom) -> Index:
+    """A lookup's own loads are resolved when they are written."""
+    return Index({lookup: 1})

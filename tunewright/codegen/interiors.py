@@ -1,0 +1,58 @@
+"""Lowering: a tile with conditions gets a second version for where they all hold, as inside padding."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence, Set
+
+from tunewright.codegen.statements import Body, For, If, Statement, Store, map_body, map_children, walk
+from tunewright.ir.expr import Expr, When, choose
+from tunewright.ir.index import Index, Lookup, as_index
+from tunewright.ir.rewrite import nodes, rewrite
+
+
+def specialise_interiors(body: Body) -> Body:
+    return map_body(body, _visit)
+
+
+def _visit(statement: Statement) -> Body:
+    contents = list(walk((statement,))) if isinstance(statement, For) and statement.is_static else []
+    if not contents or any(isinstance(inner, For) and not inner.is_static for inner, _ in contents):
+        return (map_children(statement, _visit),)
+    worst_cases: dict[Index, Index] = {}
+    for store, around in contents:
+        if isinstance(store, Store):
+            for test in (test for node in nodes(store.value) if isinstance(node, When) for test in node.tests):
+                worst = _worst_case(test, around)
+                # A test on the tile's own loops alone is settled when they are written out.
+                if worst is not None and worst.terms and worst.high >= 0:
+                    worst_cases[test] = worst
+    if not worst_cases:
+        return (statement,)
+    tests = tuple(dict.fromkeys(worst_cases.values()))
+    is_all_or_nothing = len(worst_cases) == 1 and tests[0] in worst_cases
+    border = _assume(statement, set(), worst_cases.keys()) if is_all_or_nothing else statement
+    return (If(tests, (_assume(statement, worst_cases.keys(), set()),), (border,)),)
+
+
+def _worst_case(test: Index, loops: Sequence[For]) -> Index | None:
+    """The test at the corner of the tile where it is lowest."""
+    if any(isinstance(atom, Lookup) for atom in test.atoms()):
+        return None
+    corner = {}
+    for loop in loops:
+        if (stride := test.stride(loop.var)) is None:
+            return None
+        corner[loop.var] = as_index(loop.count - 1 if stride < 0 else 0)
+    return test.substitute(corner)
+
+
+def _assume(statement: Statement, true: Set[Index], false: Set[Index]) -> Statement:
+    def settle(node: When) -> Expr:
+        if not false.isdisjoint(node.tests):
+            return node.otherwise
+        return choose((test for test in node.tests if test not in true), node.then, node.otherwise)
+
+    if isinstance(statement, Store):
+        return dataclasses.replace(statement, value=rewrite(statement.value, on_when=settle))
+    return map_children(statement, lambda child: (_assume(child, true, false),))

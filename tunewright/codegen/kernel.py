@@ -1,0 +1,66 @@
+"""A scheduled program as LLVM text, with all that a caller must know to run it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunewright.codegen.emit import ALIGNMENT, emit_module
+from tunewright.codegen.lower import lower
+from tunewright.errors import TunewrightError
+from tunewright.ir import Array, Buffer, Program
+from tunewright.ir.evaluate import apply_layout, evaluate_stage
+from tunewright.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """`text` defines `i32 symbol(ptr arguments, ptr scratch)`, which returns 1 if a lookup was out of range.
+
+    `arguments` points to the inputs that are not constant, then the outputs, then what `prepare` returns.
+    `scratch` is 64-byte aligned, `scratch_bytes` long, and private to the call.
+    """
+
+    program: Program
+    symbol: str
+    text: str
+    scratch_bytes: int
+    packed: tuple[Buffer, ...]
+
+    def prepare(self, constants: Sequence[Array]) -> list[Array]:
+        """The arrays that the kernel reads in place of the program's constant inputs, given in order."""
+        program = self.program
+        inputs = [buffer for buffer in program.inputs if buffer in program.constants]
+        arrays = {buffer: np.reshape(array, buffer.shape) for buffer, array in zip(inputs, constants, strict=True)}
+        for stage in (block.stage for block in program.blocks):
+            if stage.buffer in program.prepared:
+                arrays[stage.buffer] = arrays[stage.reads[0]] if stage.is_copy else evaluate_stage(stage, arrays)
+        layouts = program.layouts
+        return [
+            _aligned(apply_layout(arrays[buffer], layouts[buffer]) if buffer in layouts else arrays[buffer])
+            for buffer in self.packed
+        ]
+
+
+def generate(program: Program, target: Target, symbol: str = "kernel") -> Kernel:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", symbol):
+        raise TunewrightError(f"{symbol!r} cannot name a kernel: use letters, digits and underscores.")
+    body, flat_buffers = lower(program, target)
+    fixed = program.constants | program.prepared
+    packed = tuple(buffer for buffer in flat_buffers if buffer in fixed)
+    arguments = [*(buffer for buffer in program.inputs if buffer not in fixed), *program.outputs, *packed]
+    text, scratch_bytes = emit_module(body, [flat_buffers.get(buffer) for buffer in arguments], target, symbol)
+    return Kernel(program, symbol, text, scratch_bytes, packed)
+
+
+def _aligned(array: Array) -> Array:
+    if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0:
+        return array
+    memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

@@ -1,0 +1,61 @@
+"""From LLVM text to machine code for a target."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tunewright.errors import TunewrightError
+from tunewright.target import Target
+
+# Code is generated for these and the target's listed features, so that it needs nothing unlisted.
+_BASE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
+
+# A target machine may be used by one thread at a time.
+_lock = threading.Lock()
+
+
+def compile_object(text: str, target: Target) -> bytes:
+    """A position-independent object file."""
+    with _lock:
+        return bytes(_machine(target).emit_object(_optimised(text, target)))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _lock:
+        return str(_machine(target).emit_assembly(_optimised(text, target)))
+
+
+def _optimised(text: str, target: Target) -> Any:
+    """The text already has its vectors and its hoisting, so the full pipeline would only cost time."""
+    machine = _machine(target)
+    # A context keeps every constant that it has seen, so each module gets its own.
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+@functools.lru_cache(maxsize=16)
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    try:
+        backend = llvm.Target.from_triple(target.triple)
+    except RuntimeError:
+        raise TunewrightError(f"This build of LLVM has no back end for {target.triple}.") from None
+    return backend.create_target_machine(
+        cpu=_BASE_CPUS.get(target.architecture, target.cpu),
+        features=",".join(f"+{feature}" for feature in target.features),
+        opt=2,
+        reloc="pic",
+        codemodel="small",
+    )

@@ -1,0 +1,105 @@
+"""exp, log, erf, tanh and sigmoid for float32, as inline vector code.
+
+The coefficients are minimax fits for relative error, lowest power first. NaN passes through every clamp.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tunewright.codegen.llvm_text import Function, Value, constant
+
+# ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
+_LN2_HIGH = 0.693359375
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
+
+_EXP = (1.0, 0.9999997, 0.49999145, 0.1666764, 0.041898392, 0.008290229)
+_ERF_NUMERATOR = (1.1283791, 0.1935455, 0.053101808, 0.0038833646, 0.0002845667, 1.9867828e-06)
+_ERF_DENOMINATOR = (1.0, 0.5048578, 0.11535019, 0.015207292, 0.0011855768, 3.742022e-05)
+_TANH_NUMERATOR = (1.0, 0.13381027, 0.0034955896, 2.0609106e-05, 1.3354692e-08)
+_TANH_DENOMINATOR = (1.0, 0.46714342, 0.025876988, 0.00032856374, 7.7765714e-07)
+
+
+def exp(out: Function, x: Value) -> Value:
+    """2^n * exp(r), with r within ln 2 / 2 of zero. Results below 2e-38 become 0: subnormals are slow."""
+    x = _clamp(out, x, -87.5, 89.0)
+    # Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits, biased for 2^(n-1).
+    rounder = 1.5 * (1 << _MANTISSA_BITS) + _EXPONENT_BIAS - 1
+    shifted = _multiply_add(out, x, 1 / math.log(2), rounder)
+    n = out.binary("fsub", shifted, rounder)
+    rest = _multiply_add(out, n, -_LN2_LOW, _multiply_add(out, n, -_LN2_HIGH, x))
+    half_scale = out.binary("shl", out.convert("bitcast", shifted, "int32"), _MANTISSA_BITS)
+    # 2^n itself would overflow at n = 128, where the result may still be finite.
+    doubled = _polynomial(out, rest, [2 * coefficient for coefficient in _EXP])
+    return out.binary("fmul", doubled, out.convert("bitcast", half_scale, "float32"))
+
+
+def log(out: Function, x: Value) -> Value:
+    """n ln 2 + 2 atanh(f / (2 + f)), for x = 2^n (1 + f) with 1 + f between sqrt(1/2) and sqrt(2)."""
+    is_subnormal = out.binary("fcmp olt", x, 2.0**-126)
+    normal = out.select(is_subnormal, out.binary("fmul", x, 2.0**_MANTISSA_BITS), x)
+    bits = out.convert("bitcast", normal, "int32")
+    root_half = int((_EXPONENT_BIAS - 2 + math.sqrt(2)) * (1 << _MANTISSA_BITS))
+    exponent = out.binary("ashr", out.binary("sub", bits, root_half), _MANTISSA_BITS)
+    mantissa = out.binary("sub", bits, out.binary("shl", exponent, _MANTISSA_BITS))
+    f = out.binary("fsub", out.convert("bitcast", mantissa, "float32"), 1.0)
+    n = out.convert("sitofp", exponent, "float32")
+    n = out.select(is_subnormal, out.binary("fsub", n, _MANTISSA_BITS), n)
+    s = out.binary("fdiv", f, out.binary("fadd", f, 2.0))
+    square = out.binary("fmul", s, s)
+    # 2s = f - s f, so the exact f carries the result and only the small terms are rounded.
+    tail = _multiply_add(out, square, _polynomial(out, square, [2 / 3, 2 / 5, 2 / 7, 2 / 9]), out.binary("fmul", f, -1))
+    result = _multiply_add(out, n, _LN2_HIGH, _multiply_add(out, n, _LN2_LOW, _multiply_add(out, s, tail, f)))
+    result = out.select(out.binary("fcmp olt", x, math.inf), result, x)
+    result = out.select(out.binary("fcmp oeq", x, 0.0), _like(x, -math.inf), result)
+    return out.select(out.binary("fcmp olt", x, 0.0), _like(x, math.nan), result)
+
+
+def erf(out: Function, x: Value) -> Value:
+    return _saturating_odd_function(out, x, 4.25, _ERF_NUMERATOR, _ERF_DENOMINATOR)
+
+
+def tanh(out: Function, x: Value) -> Value:
+    return _saturating_odd_function(out, x, 10.0, _TANH_NUMERATOR, _TANH_DENOMINATOR)
+
+
+def sigmoid(out: Function, x: Value) -> Value:
+    return out.binary("fdiv", _like(x, 1.0), out.binary("fadd", exp(out, out.binary("fmul", x, -1.0)), 1.0))
+
+
+FLOAT32_FUNCTIONS: dict[str, Callable[[Function, Value], Value]] = {
+    function.__name__: function for function in (exp, log, erf, tanh, sigmoid)
+}
+
+
+def _saturating_odd_function(
+    out: Function, x: Value, edge: float, numerator: Sequence[float], denominator: Sequence[float]
+) -> Value:
+    """x P(x^2) / Q(x^2). The fit has passed 1 at `edge`, so from there on the result is exactly 1."""
+    x = _clamp(out, x, -edge, edge)
+    square = out.binary("fmul", x, x)
+    above = out.binary("fmul", x, _polynomial(out, square, numerator))
+    return _clamp(out, out.binary("fdiv", above, _polynomial(out, square, denominator)), -1.0, 1.0)
+
+
+def _like(value: Value, number: Value | float) -> Value:
+    return number if isinstance(number, Value) else constant(number, value.dtype, value.lanes)
+
+
+def _multiply_add(out: Function, first: Value, second: Value | float, addend: Value | float) -> Value:
+    return out.intrinsic("fmuladd", first, _like(first, second), _like(first, addend))
+
+
+def _polynomial(out: Function, x: Value, coefficients: Sequence[float]) -> Value:
+    total = _like(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = _multiply_add(out, total, x, coefficient)
+    return total
+
+
+def _clamp(out: Function, x: Value, low: float, high: float) -> Value:
+    x = out.select(out.binary("fcmp olt", x, low), _like(x, low), x)
+    return out.select(out.binary("fcmp ogt", x, high), _like(x, high), x)

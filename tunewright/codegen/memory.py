@@ -1,0 +1,104 @@
+"""Loads and stores of scalars and vectors. None touches a byte outside its buffer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tunewright.codegen.addresses import Addresses, ReadLookup, stored_dtype
+from tunewright.codegen.llvm_text import Function, Value, constant, constant_vector, intrinsic_suffix, llvm_type
+from tunewright.ir.dtypes import ITEM_BYTES
+from tunewright.ir.expr import Buffer
+from tunewright.ir.index import Index
+
+# What a load reads when its condition is false. Large enough for 64 lanes of 8 bytes.
+_ZEROS = "@zeros = private constant [512 x i8] zeroinitializer, align 64"
+
+
+class Memory:
+    def __init__(self, out: Function, addresses: Addresses) -> None:
+        self.out, self.addresses = out, addresses
+        self.loaded: dict[Buffer, dict[object, Value]] = defaultdict(dict)
+
+    def forget(self) -> None:
+        """Called where earlier loads are out of reach, or no longer worth a register."""
+        self.loaded.clear()
+
+    def load(
+        self,
+        buffer: Buffer,
+        index: Index,
+        lanes: int = 1,
+        used: int = 1,
+        only_if: Value | None = None,
+        read: ReadLookup | None = None,
+    ) -> Value:
+        """Consecutive elements into the first `used` lanes. `only_if` is one bool, or one a lane."""
+        pointer = self.addresses.pointer(buffer, index, read)
+        key = (pointer, lanes, used, only_if)
+        if key not in self.loaded[buffer]:
+            if used < lanes and not (only_if is None and index.low >= 0 and index.high + lanes <= buffer.size):
+                in_use = constant_vector([lane < used for lane in range(lanes)], "bool")
+                only_if = self.out.binary("and", self.out.splat(only_if, lanes), in_use) if only_if else in_use
+            self.loaded[buffer][key] = self._load(pointer, buffer.dtype, lanes, only_if)
+        return self.loaded[buffer][key]
+
+    def _load(self, pointer: str, dtype: str, lanes: int, only_if: Value | None) -> Value:
+        out, stored = self.out, stored_dtype(dtype)
+        kind, alignment = llvm_type(stored, lanes), ITEM_BYTES[dtype]
+        if only_if and only_if.lanes > 1:
+            function = f"@llvm.masked.load.{intrinsic_suffix(stored, lanes)}.p0"
+            out.module.declarations[f"declare {kind} {function}(ptr, {only_if.type}, {kind})"] = None
+            name = out.assign(
+                f"call {kind} {function}(ptr align {alignment} {pointer}, {only_if}, {kind} zeroinitializer)"
+            )
+        else:
+            if only_if:
+                out.module.declarations[_ZEROS] = None
+                pointer = out.pure(f"select {only_if}, ptr {pointer}, ptr @zeros")
+            name = out.assign(f"load {kind}, ptr {pointer}, align {alignment}")
+        value = Value(name, stored, lanes)
+        return out.binary("icmp ne", value, 0) if dtype == "bool" else value
+
+    def load_nearby(self, buffer: Buffer, index: Index, offsets: Sequence[int], lanes: int, read: ReadLookup) -> Value:
+        """Elements that lie close together, by whole vectors from among them and shuffles."""
+        low, high = min(offsets), max(offsets)
+        picks = [*offsets, *[offsets[-1]] * (lanes - len(offsets))]
+        result = None
+        for window in range(low, high + 1, lanes):
+            start = max(low, min(window, high + 1 - lanes))
+            part = self.load(buffer, index + start, lanes, min(lanes, high + 1 - start), read=read)
+            inside = [start <= pick < start + lanes for pick in picks]
+            mask = [
+                pick - start if hit else lanes + lane
+                for lane, (pick, hit) in enumerate(zip(picks, inside, strict=True))
+            ]
+            result = self.out.shuffle(part, result or constant(0, buffer.dtype, lanes), mask)
+        assert result
+        return result
+
+    def load_transposed(self, buffer: Buffer, rows: Sequence[Index], width: int, lanes: int) -> list[Value]:
+        """For each of `width` columns, its elements from all rows: one load a row, and shuffles."""
+        vectors = [self.load(buffer, row, lanes, width) for row in rows]
+        vectors += [constant(0, buffer.dtype, lanes)] * (lanes - len(rows))
+        block = lanes // 2
+        while block:
+            # Swap the off-diagonal blocks of every square of twice this size.
+            lower = [lanes + lane - block if lane & block else lane for lane in range(lanes)]
+            upper = [pick + block for pick in lower]
+            vectors = [
+                self.out.shuffle(vectors[row & ~block], vectors[row | block], upper if row & block else lower)
+                for row in range(lanes)
+            ]
+            block //= 2
+        return vectors[:width]
+
+    def store(self, buffer: Buffer, index: Index, value: Value, used: int = 1) -> None:
+        """The first `used` lanes, to consecutive elements."""
+        out = self.out
+        if value.dtype == "bool":
+            value = out.convert("zext", value, "uint8")
+        if used < value.lanes:
+            value = out.extract(value, 0) if used == 1 else out.shuffle(value, None, range(used))
+        out.line(f"  store {value}, ptr {self.addresses.pointer(buffer, index)}, align {ITEM_BYTES[value.dtype]}")
+        self.loaded[buffer].clear()

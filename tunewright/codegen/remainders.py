@@ -1,0 +1,106 @@
+"""Lowering: an unrolled or vectorized loop with limits becomes one version for each count it can have.
+
+A tile that overhangs is then a full tile with no test in it, or a smaller tile of its own. The choice
+is made once a tile, outside the reduction loops.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from tunewright.codegen.statements import Allocate, Body, For, If, Statement, map_body, map_children, walk
+from tunewright.ir.index import Index, Var, as_index
+
+MAX_VERSIONS = 4
+MAX_PARTIAL_SUMS = 256
+
+
+def specialise_remainders(body: Body) -> Body:
+    return map_body(body, _visit)
+
+
+def _visit(statement: Statement) -> Body:
+    is_tile = (isinstance(statement, For) and statement.is_static) or (
+        isinstance(statement, Allocate) and statement.in_registers
+    )
+    if is_tile:
+        for loop, around in walk((statement,)):
+            if isinstance(loop, For) and loop.is_static and loop.limits:
+                inner = {outer.var for outer in around}
+                if all(limit.variables.isdisjoint(inner) for limit in loop.limits):
+                    return _versions(statement, loop)
+    return (map_children(statement, _visit),)
+
+
+def _versions(statement: Statement, loop: For) -> Body:
+    def version(change: Callable[[For], For]) -> Body:
+        return _visit(_change_loops(statement, loop.var, change))
+
+    def exactly(count: int) -> Body:
+        return version(lambda old: dataclasses.replace(old, count=count, limits=()))
+
+    def reached(*steps: int) -> tuple[Index, ...]:
+        tests = [limit.substitute({loop.var: as_index(step)}) for limit in loop.limits for step in steps]
+        return tuple(dict.fromkeys(test for test in tests if test.low < 0))
+
+    if (counts := _possible_counts(loop)) is not None:
+        result: Body = ()
+        for count in sorted(counts):
+            result = _branch(reached(count - 1), exactly(count), result)
+        return result
+    result = version(lambda old: dataclasses.replace(old, kind="serial"))
+    if all(limit.stride(loop.var) is not None for limit in loop.limits):
+        result = _branch(reached(0, loop.count - 1), exactly(loop.count), result)
+    return result
+
+
+def _branch(tests: tuple[Index, ...], body: Body, otherwise: Body) -> Body:
+    if any(test.high < 0 for test in tests):
+        return otherwise
+    return (If(tests, body, otherwise),) if tests else body
+
+
+def _change_loops(statement: Statement, var: Var, change: Callable[[For], For]) -> Statement:
+    if isinstance(statement, For) and statement.var is var:
+        return change(statement)
+    return map_children(statement, lambda child: (_change_loops(child, var, change),))
+
+
+def _possible_counts(loop: For) -> set[int] | None:
+    """The counts above 0 that the limits may leave, or None if they are many or cut more than the end."""
+    counts = set()
+    is_ever_full = True
+    for limit in loop.limits:
+        stride = limit.stride(loop.var)
+        if stride is None or stride > 0:
+            return None
+        room = limit - loop.var.index * stride
+        needed_for_all = -stride * (loop.count - 1)
+        if (values := _values_below(room, needed_for_all)) is None:
+            return None
+        counts |= {value // -stride + 1 for value in values}
+        is_ever_full &= room.high >= needed_for_all
+    if is_ever_full:
+        counts.add(loop.count)
+    return counts if len(counts) <= MAX_VERSIONS else None
+
+
+def _values_below(index: Index, stop: int) -> set[int] | None:
+    """Every value from 0 up to `stop` that the index may take, or None if there are too many to list."""
+    sums = {index.constant}
+    rest = index - index.constant
+    for atom, factor in sorted(index.terms.items(), key=lambda term: -abs(term[1])):
+        rest -= Index({atom: factor})
+        extended: set[int] = set()
+        for partial in sums:
+            # This term must leave a sum that the remaining terms can still bring into range.
+            least, most = -rest.high - partial, stop - 1 - rest.low - partial
+            if factor < 0:
+                least, most = -most, -least
+            steps = range(max(atom.low, -(-least // abs(factor))), min(atom.high, most // abs(factor)) + 1)
+            if len(extended) + len(steps) > MAX_PARTIAL_SUMS:
+                return None
+            extended.update(partial + factor * step for step in steps)
+        sums = extended
+    return {value for value in sums if 0 <= value < stop}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tunewright.ir import Expr, Index, Tensor, compute, const, index_value, reduce_axis, reduce_over, scan, select, when
 from tunewright.ir.index import IndexLike
-from tunewright.ops.functions import equal, exp, is_nan, log, sqrt
+from tunewright.ops.functions import equal, exp, is_nan, log1p, sqrt
 from tunewright.ops.registry import OPERATORS, Operator, operator
 from tunewright.ops.shapes import (
     Ints,
@@ -132,8 +132,15 @@ def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     require_float(x)
     rows = Rows(x.shape, [axis])
     peak = rows.reduce("max", x.__getitem__, "max")
-    total = rows.reduce("sum", lambda at: exp(x[at] - peak[rows.row(at)]), "sum")
-    offset = compute(total.shape, lambda *at: log(total[at]), "log")
+
+    def below_peak(at: Sequence[Index]) -> Expr:
+        shifted = x[at] - peak[rows.row(at)]
+        return select(equal(shifted, 0), 0, exp(shifted))
+
+    # The peaks' own terms, each 1, are counted apart: added in, they would round the small ones away.
+    rest = rows.reduce("sum", below_peak, "sum")
+    peaks = rows.reduce("sum", lambda at: equal(x[at], peak[rows.row(at)]).astype(x.dtype), "peaks")
+    offset = compute(rest.shape, lambda *at: log1p(rest[at] + (peaks[at] - 1)), "log")
     return compute(x.shape, lambda *at: x[at] - peak[rows.row(at)] - offset[rows.row(at)], "log_softmax")
 
 

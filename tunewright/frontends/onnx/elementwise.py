@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from functools import partial, reduce
 
 from tunewright.frontends.onnx.emitter import Value
 from tunewright.frontends.onnx.node import Node, Results, converts
+from tunewright.frontends.onnx.patterns import spelled_log_softmax
 from tunewright.frontends.onnx.reading import HALF_TYPES, computed_type, type_name
 from tunewright.ir.dtypes import FLOATS
 from tunewright.ops import OPERATORS
@@ -31,7 +33,6 @@ DIRECT = {name: name.lower() for name in _SAME_NAME.split()} | {
     "LessOrEqual": "less_equal",
     "Mul": "multiply",
     "Neg": "negative",
-    "Sub": "subtract",
     "Swish": "silu",
 }
 
@@ -40,6 +41,11 @@ DIRECT = {name: name.lower() for name in _SAME_NAME.split()} | {
 def _direct(node: Node) -> Results:
     operator = OPERATORS[DIRECT[node.operator]]
     return node.apply(operator.name, *node.inputs(), **{name: node.attribute(name) for name in operator.attributes})
+
+
+@converts("Sub")
+def _subtract(node: Node) -> Results:
+    return spelled_log_softmax(node, node[0], node[1]) or node.apply("subtract", node[0], node[1])
 
 
 @converts("Max", "Min", "Sum", "Mean")
@@ -123,24 +129,14 @@ def _is_inf(node: Node) -> Results:
     return node.apply("is_inf", node[0], negative=node.flag("detect_negative"), positive=node.flag("detect_positive"))
 
 
-def converted(node: Node, x: Value, code: int) -> Value:
-    """x as one of ONNX's element types. A half type keeps its rounding, though it is held in float32."""
-    name = type_name(code)
-    if name in HALF_TYPES:
-        x = node.apply("round_to_half", x if x.dtype in FLOATS else node.cast(x, "float32"), to=name)
-    return node.cast(x, computed_type(name))
-
-
-@converts("Cast")
+@converts("Cast", "CastLike")
 def _cast(node: Node) -> Results:
+    """Half types are computed in float32. A cast there and straight back is meant to round, though, and does."""
     node.without_effect("saturate", "round_mode")  # they concern the float8 types alone
-    return converted(node, node[0], node.attribute("to"))
-
-
-@converts("CastLike", note="not to float16 or bfloat16 precision: those stay float32")
-def _cast_like(node: Node) -> Results:
-    node.without_effect("saturate", "round_mode")
-    return node.cast(node[0], node[1].dtype)
+    x, name = node[0], type_name(node.attribute("to")) if node.operator == "Cast" else node[1].dtype
+    if x.narrowed_to and x.narrowed_to != name:
+        x = node.apply("round_to_half", x, to=x.narrowed_to)
+    return dataclasses.replace(node.cast(x, computed_type(name)), narrowed_to=name if name in HALF_TYPES else "")
 
 
 @converts("Range", constants=("start", "limit", "delta"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunewright.errors import TunewrightError
 from tunewright.graph import GraphBuilder
@@ -33,13 +33,17 @@ class LimitError(TunewrightError):
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A value of the graph. It has an `array` if it is constant, and else depends on the inputs in `sources`."""
+    """A value of the graph. It has an `array` if it is constant, and else depends on the inputs in `sources`.
+
+    `narrowed_to` is the half type that it was just cast to, whose rounding it has not been given.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     array: Array | None = None
     sources: frozenset[str] = frozenset()
+    narrowed_to: str = ""
 
     @property
     def rank(self) -> int:
@@ -50,10 +54,22 @@ class Value:
         return math.prod(self.shape)
 
 
+class Origin(NamedTuple):
+    operator: str
+    inputs: Sequence[Value]
+    attributes: Mapping[str, Any]
+
+
 class Emitter:
     def __init__(self, name: str, limits: Limits) -> None:
         self.builder, self.limits = GraphBuilder(name), limits
         self.nodes = self.made_elements = self.folded_steps = 0
+        self._origins: dict[str, Origin] = {}
+
+    def origin(self, value: Value, operator: str) -> Origin | None:
+        """How a value is computed, if it is by this operator."""
+        found = self._origins.get(value.name)
+        return found if found and found.operator == operator else None
 
     def count_nodes(self, count: int) -> None:
         self.nodes += count
@@ -83,6 +99,13 @@ class Emitter:
         return Value(self.builder.constant(array, name), array.shape, array.dtype.name, array)
 
     def add(self, operator: str, inputs: Sequence[Value], attributes: Mapping[str, Any], layer: str) -> list[Value]:
+        results = self._results(operator, inputs, attributes, layer)
+        self._origins[results[0].name] = Origin(operator, inputs, attributes)
+        return results
+
+    def _results(
+        self, operator: str, inputs: Sequence[Value], attributes: Mapping[str, Any], layer: str
+    ) -> list[Value]:
         arrays = [value.array for value in inputs if value.array is not None]
         if len(arrays) == len(inputs):
             steps = count_steps(operator, [(value.shape, value.dtype) for value in inputs], attributes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tunewright.frontends.onnx.emitter import Value
 from tunewright.frontends.onnx.node import Node, Results, converts
-from tunewright.ir.dtypes import INTEGERS
+from tunewright.ir.dtypes import FLOATS, INTEGERS
 from tunewright.ops.shapes import checked_axis, replaced, require
 
 _REDUCTIONS = {"none": "none", "add": "sum", "mul": "product", "max": "max", "min": "min"}
@@ -45,21 +45,29 @@ def _gather_nd(node: Node) -> Results:
     return node.apply("gather_nd", node[0], node[1], batch_dims=node.attribute("batch_dims", 0))
 
 
+def _scatter(node: Node, operator: str, **attributes: int) -> Value:
+    (x, indices, updates), reduction = node.inputs(), node.choice("reduction", *_REDUCTIONS, "mean")
+    if reduction != "mean":
+        return node.apply(operator, x, indices, updates, **attributes, reduction=_REDUCTIONS[reduction])
+    require(x.dtype in FLOATS, f"the reduction mean is supported for floating-point data, not {x.dtype}.")
+    own, each = (node.apply("full", shape=value.shape, value=1, dtype=x.dtype) for value in (x, updates))
+    total = node.apply(operator, x, indices, updates, **attributes, reduction="sum")
+    return node.apply("divide", total, node.apply(operator, own, indices, each, **attributes, reduction="sum"))
+
+
 @converts("Scatter", "ScatterElements", note=_ALL_PAIRS)
 def _scatter_elements(node: Node) -> Results:
-    reduction = _REDUCTIONS[node.choice("reduction", *_REDUCTIONS)]
-    return node.apply("scatter_elements", *node.inputs(), axis=node.axis(node[0].rank), reduction=reduction)
+    return _scatter(node, "scatter_elements", axis=node.axis(node[0].rank))
 
 
 @converts("ScatterND", note=f"{_ALL_PAIRS}, unless the indices are constant")
 def _scatter_nd(node: Node) -> Results:
-    x, indices, updates = node.inputs()
-    reduction = _REDUCTIONS[node.choice("reduction", *_REDUCTIONS)]
+    (x, indices, updates), reduction = node.inputs(), node.attribute("reduction", "none")
     count = indices.shape[-1]
     leading, rest = x.shape[:count], x.shape[count:]
     fits = 0 < count <= x.rank and updates.shape == indices.shape[:-1] + rest
     if indices.array is None or reduction != "none" or not fits or not updates.size:
-        return node.apply("scatter_nd", x, indices, updates, reduction=reduction)
+        return _scatter(node, "scatter_nd")
     # Known places can be turned inside out now, which leaves a gather.
     _require_in_range(indices, leading)
     node.emitter.reserve(math.prod(leading))
@@ -67,6 +75,28 @@ def _scatter_nd(node: Node) -> Results:
     sources[tuple(places.T)] = np.arange(len(places))
     moved = node.apply("gather", node.reshape(updates, (len(places), *rest)), node.constant(sources, "int64"), axis=0)
     return node.apply("where", node.constant((sources >= 0).reshape(leading + (1,) * len(rest)), "bool"), moved, x)
+
+
+@converts("TensorScatter")
+def _tensor_scatter(node: Node) -> Results:
+    cache, update, given = node[0], node[1], node.optional(2)
+    axis, circular = node.axis(cache.rank), node.choice("mode", "linear", "circular") == "circular"
+    room, length = cache.shape[axis], update.shape[axis]
+    require(
+        axis and 0 < length <= room and replaced(update.shape, axis) == replaced(cache.shape, axis),
+        f"an update of shape {list(update.shape)} does not fit a cache of shape {list(cache.shape)} on axis {axis}.",
+    )
+    starts = node.along(given, 0, cache.rank) if given else node.constant(0, "int64")
+    if not circular:
+        # Looked up among the starts that leave room, so that any other is an error.
+        legal = node.counting(room - length + 1)
+        starts = node.apply(
+            "gather", legal, node.apply("where", node.apply("less", starts, 0), room + 1, starts), axis=0
+        )
+    steps = node.apply("remainder", node.apply("subtract", node.counting(room, cache.rank - axis - 1), starts), room)
+    places = node.apply("broadcast", node.apply("minimum", steps, length - 1), to=cache.shape)
+    moved = node.apply("gather_elements", update, places, axis=axis)
+    return node.apply("where", node.apply("less", steps, length), moved, cache)
 
 
 @converts("OneHot", constants=("depth",))

@@ -11,6 +11,7 @@ from tunewright.frontends.onnx.node import Node, Results, converts
 from tunewright.frontends.onnx.reductions import p_norm
 from tunewright.ir.dtypes import FLOATS
 from tunewright.ops.shapes import Ints, require, require_broadcast
+from tunewright.ops.window import slides
 
 
 @converts("MatMul")
@@ -21,7 +22,8 @@ def _matmul(node: Node) -> Results:
 @converts("Gemm")
 def _gemm(node: Node) -> Results:
     a, b, c, alpha, beta = node[0], node[1], node.optional(2), node.attribute("alpha"), node.attribute("beta")
-    require(a.rank == b.rank == 2, f"it needs two matrices, not the shapes {list(a.shape)} and {list(b.shape)}.")
+    fits = b.rank == 2 and (a.rank == 2 or node.version >= 29)
+    require(fits, f"it needs two matrices, not the shapes {list(a.shape)} and {list(b.shape)}.")
     result = node.apply("matmul", a, b, transpose_a=node.flag("transA"), transpose_b=node.flag("transB"))
     if a.dtype not in FLOATS and (alpha % 1 or beta % 1):
         result = node.cast(result, "float64")
@@ -125,7 +127,15 @@ def _max_pool(node: Node) -> Results:
 
 @converts("AveragePool")
 def _average_pool(node: Node) -> Results:
-    return node.apply("average_pool", node[0], **_pooling(node), count_include_pad=node.flag("count_include_pad"))
+    x, attributes, include_pad = node[0], _pooling(node), node.flag("count_include_pad")
+    if include_pad and attributes["ceil_mode"]:
+        axes = slides(x.shape[2:], *(attributes[name] for name in ("window", "strides", "dilations", "pads")))
+        require(
+            all(axis.dilation == 1 or axis.count(ceil_mode=True) == axis.count() for axis in axes),
+            "ONNX's tests and ONNX Runtime disagree on count_include_pad for a dilated window that overhangs by "
+            "ceil_mode. Pad the input explicitly.",
+        )
+    return node.apply("average_pool", x, **attributes, count_include_pad=include_pad)
 
 
 @converts("LpPool")

@@ -17,7 +17,7 @@ from tunewright.ir.expr import checked_shape
 
 MAX_MODEL_BYTES = 2 << 30
 HALF_TYPES = ("float16", "bfloat16")
-_TYPE_NAMES = {helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in (*DTYPES, *HALF_TYPES)}
+_TYPE_NAMES: dict[int, str] = {helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in (*DTYPES, *HALF_TYPES)}
 
 
 class UnsupportedTypeError(TunewrightError):

@@ -140,32 +140,46 @@ def _resize(node: Node) -> Results:
     return x
 
 
-def _grid_taps(node: Node, place: Value, extent: int, linear: bool, padding: str) -> list[tuple[Value, Value]]:
+def _cubic_weight(node: Node, distance: Value, near: bool) -> Value:
+    """The Keys filter with the coefficient -0.75, by Horner's rule, within 1 of its centre or beyond."""
+    weight, *rest = (1.25, -2.25, 0, 1) if near else (-0.75, 3.75, -6, 3)
+    result = node.constant(weight, distance.dtype)
+    for coefficient in rest:
+        result = node.apply("add", node.apply("multiply", result, distance), coefficient)
+    return result
+
+
+def _grid_taps(node: Node, place: Value, extent: int, mode: str, padding: str) -> list[tuple[Value, Value]]:
     """The indices and weights along one axis, for places from -1 to 1."""
-    aligned = node.flag("align_corners")
-    low, high = (0, extent - 1) if aligned else (-0.5, extent - 0.5)
+    low, high = (0, extent - 1) if node.flag("align_corners") else (-0.5, extent - 0.5)
+
+    def brought_inside(place: Value) -> Value:
+        if padding == "reflection" and high > low:
+            folded = node.apply("remainder", node.apply("subtract", place, low), 2 * (high - low))
+            place = node.apply("subtract", high, node.apply("abs", node.apply("subtract", folded, high - low)))
+        return node.apply("clip", place, low=0, high=extent - 1)
+
     place = node.apply("add", node.scaled(node.apply("add", place, 1), (high - low) / 2), low)
-    if padding == "reflection" and high > low:
-        folded = node.apply("remainder", node.apply("subtract", place, low), 2 * (high - low))
-        place = node.apply("subtract", high, node.apply("abs", node.apply("subtract", folded, high - low)))
-    if padding != "zeros":
-        place = node.apply("clip", place, low=0, high=extent - 1)
-    first = node.apply("floor" if linear else "round", place)
-    taps = [(first, node.constant(1, place.dtype))]
-    if linear:
-        share = node.apply("subtract", place, first)
-        taps = [(first, node.apply("subtract", 1, share)), (node.apply("add", first, 1), share)]
-    inside = [node.apply("clip", index, low=0, high=extent - 1) for index, _ in taps]
-    return [
-        (node.cast(clipped, "int64"), node.apply("where", node.apply("equal", clipped, index), weight, 0))
-        for clipped, (index, weight) in zip(inside, taps, strict=True)
-    ]
+    first, taps = node.apply("round" if mode == "nearest" else "floor", place), []
+    for offset in {"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}[mode]:
+        index, weight = node.apply("add", first, offset), node.constant(1, place.dtype)
+        distance, inside = node.apply("abs", node.apply("subtract", place, index)), brought_inside(index)
+        if mode != "nearest":
+            weight = (
+                _cubic_weight(node, distance, offset in (0, 1))
+                if mode == "cubic"
+                else node.apply("subtract", 1, distance)
+            )
+        if padding == "zeros":
+            weight = node.apply("where", node.apply("equal", inside, index), weight, 0)
+        taps.append((node.cast(inside, "int64"), weight))
+    return taps
 
 
-@converts("GridSample", note="modes linear and nearest")
+@converts("GridSample")
 def _grid_sample(node: Node) -> Results:
     x, grid = node[0], node[1]
-    linear = node.choice("mode", "linear", "bilinear", "nearest") != "nearest"
+    mode = node.choice("mode", "linear", "bilinear", "nearest", "cubic", "bicubic").removeprefix("bi")
     padding, sizes = node.choice("padding_mode", "zeros", "border", "reflection"), x.shape[2:]
     require(
         x.rank == grid.rank and 1 <= len(sizes) <= 3 and (grid.shape[0], grid.shape[-1]) == (x.shape[0], len(sizes)),
@@ -177,7 +191,7 @@ def _grid_sample(node: Node) -> Results:
     flat = node.reshape(x, (*x.shape[:2], math.prod(sizes)))
     # The grid lists its coordinates from the last axis to the first.
     axes = [
-        _grid_taps(node, node.take(points, 3, len(sizes) - 1 - axis), extent, linear, padding)
+        _grid_taps(node, node.take(points, 3, len(sizes) - 1 - axis), extent, mode, padding)
         for axis, extent in enumerate(sizes)
     ]
     add, multiply = partial(node.apply, "add"), partial(node.apply, "multiply")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
@@ -13,6 +14,9 @@ from tunewright.errors import TunewrightError
 from tunewright.frontends.onnx.emitter import Value
 from tunewright.frontends.onnx.node import CONVERTERS
 from tunewright.ops.shapes import require
+
+# An OpSchema, where the package's type stubs leave out the members that are used.
+SchemaObject = Any
 
 OLDEST_OPSET = 9
 # Their functions draw random numbers or work on sequences, and so cannot be expanded to anything that runs.
@@ -42,11 +46,11 @@ def find_schema(operator: str, domain: str, opset: int | None) -> OpSchema:
     return schema
 
 
-def is_function(schema: OpSchema) -> bool:
+def is_function(schema: SchemaObject) -> bool:
     return schema.name not in NOT_EXPANDED and bool(schema.has_function or schema.has_context_dependent_function)
 
 
-def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], schema: OpSchema) -> None:
+def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], schema: SchemaObject) -> None:
     declared = schema.attributes
     for name, attribute in attributes.items():
         known = ", ".join(sorted(declared)) or "none"
@@ -67,7 +71,7 @@ def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], schema
 def function_body(
     node: NodeProto,
     attributes: Mapping[str, AttributeProto],
-    schema: OpSchema,
+    schema: SchemaObject,
     opset: int,
     inputs: Sequence[Value | None],
 ) -> FunctionProto:
@@ -82,7 +86,7 @@ def function_body(
         )
     else:
         body = schema.get_function_with_opset_version(max(fixed or schema.function_opset_versions))
-    function = FunctionProto.FromString(body)
+    function: FunctionProto = FunctionProto.FromString(body)
     require(function.node, "ONNX defines no function for these attributes and inputs.")
     function.attribute_proto.extend(
         entry.default_value for entry in schema.attributes.values() if entry.default_value.type

@@ -95,12 +95,18 @@ class Graph:
 
     def bind(self, arrays: Mapping[str, Any]) -> Graph:
         """This graph with some of its inputs fixed to copies of `arrays`."""
+        if not isinstance(arrays, Mapping):
+            raise TunewrightError(f"Constants are given as a dict of arrays by name, not as {type(arrays).__name__}.")
         ports = {port.name: port for port in self.inputs}
         constants = dict(self.constants)
         for name, given in arrays.items():
             if name not in ports:
-                raise TunewrightError(f"There is no input {name!r} to bind. The inputs are: {', '.join(ports)}.")
-            array, (shape, dtype) = np.asarray(given), self.types[ports[name].value]
+                raise TunewrightError(f"The model has no input {name!r}. The inputs are: {', '.join(ports)}.")
+            try:
+                array = np.asarray(given)
+            except ValueError as error:
+                raise TunewrightError(f"The input {name!r} is not an array: {error}") from None
+            shape, dtype = self.types[ports[name].value]
             if array.shape != shape or array.dtype.name != ports[name].dtype:
                 raise TunewrightError(
                     f"The input {name!r} must be {TensorType(shape, ports[name].dtype)}, "

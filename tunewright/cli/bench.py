@@ -1,0 +1,139 @@
+"""`tunewright bench`"""
+
+from __future__ import annotations
+
+import enum
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tunewright.cli.options import Db, Dims, Json, Server, Threads, TokenFile, WorkloadArgument, parse_dims, token_from
+from tunewright.cli.output import format_latency, print_json
+from tunewright.cli.tables import format_layers, print_table
+
+if TYPE_CHECKING:
+    from tunewright.executable.bench import Comparison
+
+_NAMES = {"default": "Tunewright, default", "tuned": "Tunewright, tuned", "onnxruntime": "ONNX Runtime"}
+# Timings this close to each other are within the noise of most machines.
+_LEVEL = 1.02
+
+
+class Peer(enum.StrEnum):
+    ONNXRUNTIME = "onnxruntime"
+
+
+def command(
+    workload: WorkloadArgument,
+    against: Annotated[
+        Peer | None, typer.Option(case_sensitive=False, help="Check the outputs against this system, and time it too.")
+    ] = None,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Inputs by name.", show_default="seeded random values")
+    ] = None,
+    seconds: Annotated[float, typer.Option(metavar="S", help="How long to time each system.")] = 3,
+    top: Annotated[int, typer.Option(metavar="N", min=0, help="The profile's slowest N calls, or 0 for all.")] = 20,
+    threads: Threads = None,
+    dim: Dims = None,
+    db: Db = None,
+    server: Server = None,
+    token_file: TokenFile = None,
+    as_json: Json = False,
+) -> None:
+    """Check a model's outputs, then time it with default and tuned schedules, and profile its layers.
+
+    Each system runs in a process of its own. If the outputs differ, nothing is timed and the exit status is 1.
+
+    \b
+    Example:
+      tunewright bench model.onnx --against onnxruntime --threads 2
+    """
+    from tunewright.api import record_lookup
+    from tunewright.executable.bench import compare_systems
+    from tunewright.target import Target
+
+    target = Target.host(threads)
+    with record_lookup(db, target, server=server, token=token_from(token_file)) as lookup:
+        comparison = compare_systems(
+            workload,
+            target,
+            lookup,
+            dims=parse_dims(dim),
+            with_peer=against is not None,
+            inputs_file=inputs,
+            seconds=seconds,
+            on_step=lambda step: print(f"{step}...", file=sys.stderr),
+        )
+    if as_json:
+        print_json(comparison.to_json())
+    elif comparison.agrees:
+        _print_profile(comparison, top)
+        _print_latencies(comparison)
+        print(f"\n{verdict(comparison)}")
+    for name, result in comparison.results.items():
+        if not result.agrees:
+            print(
+                f"Error: the outputs of {_NAMES[name]} differ from those of {_NAMES[comparison.reference]} "
+                f"by {result.error:.2g} of their scale, so nothing was timed.",
+                file=sys.stderr,
+            )
+    if not comparison.agrees:
+        raise typer.Exit(1)
+
+
+def verdict(comparison: Comparison) -> str:
+    sentences, speedup = [], comparison.speedup
+    if speedup is None:
+        checked = "Tuned outputs agree with default ones" if comparison.ours == "tuned" else "Outputs were not checked"
+        sentences.append(f"{checked}. For an ONNX file, --against onnxruntime checks them against a peer.")
+    elif speedup < 1 / _LEVEL:
+        sentences.append(f"ONNX Runtime wins: it is {1 / speedup:.2f}x as fast as Tunewright on this model.")
+    elif speedup > _LEVEL:
+        sentences.append(f"Tunewright is {speedup:.2f}x as fast as ONNX Runtime on this model.")
+    else:
+        sentences.append(f"Tunewright and ONNX Runtime are level on this model ({speedup:.2f}x).")
+    tuned = {kernel.workload: kernel.tuned for kernel in comparison.kernels}
+    if not all(tuned.values()):
+        sentences.append(
+            f"{sum(tuned.values())} of {len(tuned)} kernels are tuned for {comparison.target.key}; "
+            "`tunewright tune` covers the others."
+        )
+    return "\n".join(sentences)
+
+
+def _print_latencies(comparison: Comparison) -> None:
+    rows = [
+        (
+            _NAMES[name],
+            format_latency(result.latency_us),
+            "reference" if result.error is None else f"{result.error:.1e}",
+        )
+        for name, result in comparison.results.items()
+    ]
+    print_table(["System", ">Latency", ">Output error"], rows)
+
+
+def _print_profile(comparison: Comparison, top: int) -> None:
+    column = f"{comparison.ours}_us"
+    calls = sorted(comparison.profile(), key=lambda call: -call[column])
+    if not calls:
+        return
+    total = sum(call[column] for call in calls) or 1
+    shown, rest = (calls[:top], calls[top:]) if top else (calls, [])
+    rows = [
+        (
+            format_layers(call["layers"]),
+            call["kernel"],
+            format_latency(call["default_us"]),
+            format_latency(call["tuned_us"] if call["tuned"] else None),
+            f"{call[column] / total:.1%}",
+            f"{call['flops'] / max(call[column], 1e-3) / 1e3:.1f}",
+        )
+        for call in shown
+    ]
+    if rest:
+        rows.append((f"{len(rest)} more calls", "", "", "", f"{sum(call[column] for call in rest) / total:.1%}", ""))
+    print_table(["Layers", "Kernel", ">Default", ">Tuned", ">Share", ">GFLOP/s"], rows)
+    print()

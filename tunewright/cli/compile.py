@@ -1,0 +1,78 @@
+"""`tunewright compile`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tunewright.cli.options import Db, Dims, Json, Server, Threads, TokenFile, WorkloadArgument, parse_dims, token_from
+from tunewright.cli.output import print_json, printable
+from tunewright.cli.tables import format_bytes, format_layers, print_table
+
+if TYPE_CHECKING:
+    from tunewright.executable import KernelReport, Package
+
+
+def command(
+    workload: WorkloadArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The package's folder.")],
+    target: Annotated[str, typer.Option(metavar="CPU", help="Such as avx2, neon or neoverse-n1.")] = "host",
+    strict: Annotated[bool, typer.Option("--strict", help="Fail if a kernel has no tuning record.")] = False,
+    name: Annotated[str, typer.Option(help="What the files' and the C functions' names start with.")] = "model",
+    threads: Threads = None,
+    dim: Dims = None,
+    db: Db = None,
+    server: Server = None,
+    token_file: TokenFile = None,
+    as_json: Json = False,
+) -> None:
+    """Write a package that runs the model from C or Python: header, object code, weights and library.
+
+    Each kernel gets its best record, or else the default schedule. Nothing is measured.
+
+    \b
+    Examples:
+      tunewright compile model.onnx -o build/model --dim batch=1 --strict
+      tunewright compile model.onnx -o build/arm --target neoverse-n1 --threads 4
+    """
+    from tunewright.api import load, record_lookup
+    from tunewright.executable import write_package
+    from tunewright.target import Target
+
+    chosen = Target.named(target, threads)
+    graph = load(workload, parse_dims(dim))
+    with record_lookup(db, chosen, server=server, token=token_from(token_file)) as lookup:
+        package = write_package(graph, chosen, lookup, output, name=name, strict=strict)
+    if as_json:
+        summary = {"folder": str(package.folder), "files": package.files, "no_library": package.no_library}
+        print_json(package.description.to_json() | summary | {"target": chosen.key})
+    else:
+        _print_report(package)
+
+
+def _print_report(package: Package) -> None:
+    model = package.description
+    equal: dict[str, list[KernelReport]] = {}
+    for kernel in model.kernels:
+        equal.setdefault(kernel.workload, []).append(kernel)
+    rows = [
+        (
+            number,
+            calls[0].name,
+            len(calls),
+            "tuned" if calls[0].tuned else "default",
+            format_layers([layer for call in calls for layer in call.layers]),
+        )
+        for number, calls in enumerate(equal.values(), 1)
+    ]
+    if rows:
+        print_table([">#", "Kernel", ">Calls", "Schedule", "Layers"], rows)
+        print()
+    tuned = sum(calls[0].tuned for calls in equal.values())
+    print(f"{tuned} of {len(equal)} kernels are tuned for {model.target.key}.")
+    print(f"Weights: {format_bytes(model.weight_bytes)}. Workspace: {format_bytes(model.arena_bytes)}.")
+    print(printable(f"Wrote {package.folder}: {', '.join(package.files)}"))
+    if package.no_library:
+        print(printable(f"There is no shared library, because {package.no_library}. Link the two object files."))

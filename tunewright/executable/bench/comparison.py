@@ -1,0 +1,188 @@
+"""One comparison: the outputs first, and then, if they agree, the times."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tunewright.errors import IndexOutOfRangeError, TunewrightError
+from tunewright.executable.bench import systems
+from tunewright.executable.bench.inputs import made_up_inputs, read_inputs
+from tunewright.executable.build import Lookup
+from tunewright.executable.description import KernelReport
+from tunewright.frontends import load
+from tunewright.graph import extract_kernels, tasks_of
+from tunewright.ir import Array
+from tunewright.measure import core_lock
+from tunewright.target import Target
+
+# The greatest difference allowed, as a share of the output's largest magnitude.
+TOLERANCE = 1e-3
+# A peer rounds to a half type after each layer, and we round once.
+_HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
+_ROUNDS = 3
+# Long enough for the last system's idle threads to stop spinning.
+_PAUSE_SECONDS = 0.1
+PEER = "onnxruntime"
+
+
+@dataclass(frozen=True)
+class Result:
+    """`error` is against the reference system, and None for that one. `kernel_us` is empty for a peer."""
+
+    error: float | None
+    agrees: bool
+    latency_us: float | None = None
+    kernel_us: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`results` has "default", "tuned" if any kernel has a record, and the peer if one was asked for."""
+
+    target: Target
+    reference: str
+    kernels: tuple[KernelReport, ...]
+    results: Mapping[str, Result]
+
+    @property
+    def agrees(self) -> bool:
+        return all(result.agrees for result in self.results.values())
+
+    @property
+    def ours(self) -> str:
+        return "tuned" if "tuned" in self.results else "default"
+
+    @property
+    def speedup(self) -> float | None:
+        """The peer's latency over ours: below 1, the peer wins."""
+        theirs, ours = self.latency_us(PEER), self.latency_us(self.ours)
+        return theirs / ours if theirs and ours else None
+
+    def latency_us(self, system: str) -> float | None:
+        return self.results[system].latency_us if system in self.results else None
+
+    def profile(self) -> list[dict[str, Any]]:
+        """One entry for each call of a kernel, in the order in which they run."""
+        timed = {name: result.kernel_us for name, result in self.results.items() if result.kernel_us}
+        return [
+            {
+                "kernel": kernel.name,
+                "workload": kernel.workload,
+                "layers": list(kernel.layers),
+                "tuned": kernel.tuned,
+                "flops": kernel.flops,
+                **{f"{name}_us": timed[name][number] if name in timed else None for name in ("default", "tuned")},
+            }
+            for number, kernel in enumerate(self.kernels)
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        errors = {name: result.error for name, result in self.results.items() if result.error is not None}
+        return {
+            "target": self.target.key,
+            "outputs_agree": self.agrees if errors else None,
+            "reference": self.reference,
+            "errors": {name: error if math.isfinite(error) else None for name, error in errors.items()},
+            **{f"{name}_latency_us": self.latency_us(name) for name in ("default", "tuned", PEER)},
+            "speedup": self.speedup,
+            "profile": self.profile(),
+        }
+
+
+def compare_systems(
+    source: str,
+    target: Target,
+    lookup: Lookup,
+    *,
+    dims: Mapping[str, int],
+    with_peer: bool,
+    inputs_file: Path | None = None,
+    seconds: float = 3,
+    on_step: Callable[[str], None] = lambda step: None,
+) -> Comparison:
+    """Systems are timed one at a time, in turns, each for `seconds` in all."""
+    if not 0 < seconds <= 3600:
+        raise TunewrightError(f"--seconds must be above 0 and at most 3600, not {seconds}.")
+    setup, tuned_kernels, traces = _prepare(source, target, lookup, dims, with_peer, inputs_file)
+    makers: dict[str, Callable[[], systems.Ours | systems.OnnxRuntime]] = {}
+    makers["default"] = functools.partial(systems.Ours, setup, {})
+    if traces:
+        makers["tuned"] = functools.partial(systems.Ours, setup, traces)
+    if with_peer:
+        makers[PEER] = functools.partial(systems.OnnxRuntime, setup)
+    reference = PEER if with_peer else "default"
+
+    with contextlib.ExitStack() as stack:
+        on_step("Compiling, and checking the outputs")
+        hosted = [stack.enter_context(contextlib.closing(systems.Hosted(*entry))) for entry in makers.items()]
+        try:
+            outputs = {system.name: system.ask(systems.outputs) for system in hosted}
+        except IndexOutOfRangeError as error:
+            raise IndexOutOfRangeError(f"{error} Give valid ones with --inputs FILE.npz.") from None
+        results = {
+            name: Result(None, True) if name == reference else _check(arrays, outputs[reference])
+            for name, arrays in outputs.items()
+        }
+        if all(result.agrees for result in results.values()):
+            on_step("Timing")
+            latencies = _time_in_turns(hosted, seconds)
+            for system in hosted:
+                times = () if system.name == PEER else system.ask(systems.Ours.profile, seconds / 6)
+                results[system.name] = Result(results[system.name].error, True, latencies[system.name], tuple(times))
+    return Comparison(target, reference, tuned_kernels, results)
+
+
+def _prepare(
+    source: str, target: Target, lookup: Lookup, dims: Mapping[str, int], with_peer: bool, inputs_file: Path | None
+) -> tuple[systems.Setup, tuple[KernelReport, ...], dict[str, Any]]:
+    graph = load(source, dims)
+    if with_peer:
+        if any(node.program for node in graph.nodes):
+            raise TunewrightError("ONNX Runtime runs ONNX files only. Leave out --against, or give a .onnx file.")
+        importlib.import_module(PEER)
+    kernels = extract_kernels(graph)
+    given = read_inputs(inputs_file) if inputs_file else {}
+    graph.bind(given)  # which checks names, shapes and types
+    traces = {task.workload.key: trace for task in tasks_of(kernels) if (trace := lookup(task.workload)) is not None}
+    reports = tuple(KernelReport.of(call, call.workload.key in traces) for call in kernels.calls)
+    return systems.Setup(source, dims, target, made_up_inputs(kernels) | given), reports, traces
+
+
+def _time_in_turns(hosted: Sequence[systems.Hosted], seconds: float) -> dict[str, float]:
+    lowest = {system.name: math.inf for system in hosted}
+    for _ in range(_ROUNDS):
+        for system in hosted:
+            time.sleep(min(_PAUSE_SECONDS, seconds / 10))
+            with core_lock(exclusive=True, patience=seconds):
+                lowest[system.name] = min(lowest[system.name], system.ask(systems.latency_us, seconds / _ROUNDS))
+    return lowest
+
+
+def _check(found: Sequence[Array], expected: Sequence[Array]) -> Result:
+    errors = [relative_error(*pair) for pair in zip(found, expected, strict=True)]
+    limits = [_HALF_TOLERANCES.get(array.dtype.name, TOLERANCE) for array in expected]
+    return Result(max(errors), all(error <= limit for error, limit in zip(errors, limits, strict=True)))
+
+
+def relative_error(found: Array, expected: Array) -> float:
+    """The greatest difference over the largest magnitude. Integers, NaN and infinities must match exactly."""
+    if found.shape != expected.shape or found.dtype != expected.dtype:
+        return math.inf
+    if expected.dtype.kind in "biu":
+        return 0.0 if np.array_equal(found, expected) else math.inf
+    found, expected = found.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    if not np.array_equal(found[~finite], expected[~finite], equal_nan=True) or not np.isfinite(found[finite]).all():
+        return math.inf
+    difference = float(np.abs(found[finite] - expected[finite]).max(initial=0))
+    return difference / (float(np.abs(expected[finite]).max(initial=0)) or 1)

@@ -1,0 +1,126 @@
+"""The systems that are compared. Each lives in a process of its own, since idle threads spin."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import multiprocessing
+import os
+import signal
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+from tunewright.errors import TunewrightError
+from tunewright.executable.compiler import compile_graph
+from tunewright.frontends import load
+from tunewright.ir import Array
+from tunewright.scheduler import Trace
+from tunewright.target import Target
+
+_WINDOWS = 4
+_LEAST_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Setup:
+    source: str
+    dims: Mapping[str, int]
+    target: Target
+    inputs: Mapping[str, Array]
+
+
+class Ours:
+    def __init__(self, setup: Setup, traces: Mapping[str, Trace]) -> None:
+        graph = load(setup.source, setup.dims)
+        graph = graph.bind({name: setup.inputs[name] for name in graph.unbound_weights})
+        self.executable = compile_graph(graph, setup.target, lambda workload: traces.get(workload.key))
+        self.inputs = {name: setup.inputs[name] for name in graph.input_names}
+        self.run = functools.partial(self.executable.run, self.inputs)
+
+    def profile(self, seconds: float) -> list[float]:
+        """Each kernel's median time within the whole model, where its weights arrive as cold as they really do."""
+        runs, end = list[list[float]](), time.perf_counter() + seconds
+        while len(runs) < _LEAST_CALLS or time.perf_counter() < end:
+            runs.append(self.executable.profile(self.inputs))
+        return [statistics.median(times) for times in zip(*runs, strict=True)]
+
+
+class OnnxRuntime:
+    def __init__(self, setup: Setup) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = setup.target.threads, 4
+        for name, size in setup.dims.items():
+            options.add_free_dimension_override_by_name(name, size)
+        try:
+            session = onnxruntime.InferenceSession(setup.source, options, providers=["CPUExecutionProvider"])
+            self.run = functools.partial(session.run, None, dict(setup.inputs))
+            self.run()
+        except Exception as error:  # its errors share no narrower base class
+            raise TunewrightError(f"ONNX Runtime cannot run this model, so leave out --against: {error}") from None
+
+
+def outputs(system: Ours | OnnxRuntime) -> list[Array]:
+    return list(system.run())
+
+
+def latency_us(system: Ours | OnnxRuntime, seconds: float) -> float:
+    """One whole call from Python: the lowest median of several windows, as other work only ever adds time."""
+    medians, run = [], system.run
+    for _ in range(_WINDOWS):
+        times, end = list[float](), time.perf_counter() + seconds / _WINDOWS
+        while len(times) < _LEAST_CALLS or time.perf_counter() < end:
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+        medians.append(statistics.median(times))
+    return min(medians) * 1e6
+
+
+class Hosted:
+    """A system in a child process, which starts to build it at once and ends when its parent goes."""
+
+    def __init__(self, name: str, make: Callable[[], Ours | OnnxRuntime]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.name = name
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, make), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """The result of `function(system, *arguments)`."""
+        try:
+            self._connection.send((function, arguments))
+            answer = self._connection.recv()
+        except (EOFError, OSError):
+            self._process.join()
+            raise RuntimeError(f"The process for {self.name} ended with status {self._process.exitcode}.") from None
+        if isinstance(answer, TunewrightError):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._connection.close()
+
+
+def _serve(connection: Connection, make: Callable[[], Ours | OnnxRuntime]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(2, 1)  # standard output belongs to the report
+    with contextlib.suppress(EOFError, ConnectionError):
+        try:
+            system = make()
+            while True:
+                function, arguments = connection.recv()
+                connection.send(function(system, *arguments))
+        except TunewrightError as error:
+            connection.send(error)
+            while True:
+                connection.recv()

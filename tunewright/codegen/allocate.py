@@ -52,7 +52,7 @@ def allocate_buffers(body: Body, program: Program) -> tuple[Body, Mapping[Buffer
     for buffer, uses in accesses.items():
         layout = program.layouts.get(buffer)
         shape = layout.shape(buffer.shape) if layout else buffer.shape
-        shared = _shared_loops(uses) if buffer in read and buffer not in external else ()
+        shared = _shared_loops(uses) if buffer in read and buffer.size and buffer not in external else ()
         region = _region(shape, uses, len(shared)) if shared else [Span(ZERO, extent) for extent in shape]
         flat = Buffer(buffer.name, (math.prod(span.extent for span in region),), buffer.dtype)
         storage[buffer] = _Storage(flat, region)

@@ -200,7 +200,7 @@ class Expressions:
         if resolved.terms.keys() == {lane}:
             return constant_vector([resolved.constant + resolved.terms[lane] * n >= 0 for n in range(width)], "bool")
         values = self._integer(test)
-        if -(1 << 31) <= resolved.low and resolved.high < 1 << 31:
+        if resolved.low >= -(1 << 31) and resolved.high < 1 << 31:
             values = self.out.convert("trunc", values, "int32")
         return self.out.binary("icmp sge", values, 0)
 

@@ -24,6 +24,11 @@ def lower_bound(index: Index, facts: Sequence[Index] = ()) -> int:
     return best
 
 
+def is_shown(test: Index, facts: Sequence[Index]) -> bool:
+    """Whether `test` is certainly zero or more wherever all `facts` are."""
+    return test.low >= 0 or test in facts or lower_bound(test, facts) >= 0
+
+
 def upper_bound(index: Index, facts: Sequence[Index] = ()) -> int:
     return -lower_bound(-index, facts) if facts else index.high
 

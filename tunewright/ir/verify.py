@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 
 from tunewright.errors import ProgramError
-from tunewright.ir.bounds import lower_bound, upper_bound
+from tunewright.ir.bounds import is_shown, lower_bound, upper_bound
 from tunewright.ir.expr import OPERATIONS, Buffer, Expr, Load, When
 from tunewright.ir.index import Division, Index
 from tunewright.ir.program import Block, Program, Stage
@@ -108,4 +108,4 @@ def _verify_bindings(block: Block) -> None:
 
 
 def _stays_below(index: Index, extent: int, facts: tuple[Index, ...]) -> bool:
-    return all(test.low >= 0 or test in facts or lower_bound(test, facts) >= 0 for test in (index, extent - 1 - index))
+    return is_shown(index, facts) and is_shown(extent - 1 - index, facts)

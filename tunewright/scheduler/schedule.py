@@ -73,6 +73,9 @@ class Schedule(Recorder):
     def __str__(self) -> str:
         return str(self.program)
 
+    def __contains__(self, block: BlockRef) -> bool:
+        return self._block_names.get(block) in self._tree.blocks
+
     # Looking
 
     def blocks(self) -> list[BlockRef]:
@@ -85,7 +88,7 @@ class Schedule(Recorder):
         return self._block_refs[name]
 
     def block(self, block: BlockRef) -> Block:
-        if self._block_names.get(block) not in self._tree.blocks:
+        if block not in self:
             raise ScheduleError(f"block {block} is not in the program; it may have been inlined.")
         return self._tree.blocks[self._block_names[block]]
 

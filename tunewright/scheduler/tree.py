@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 
 from tunewright.errors import ProgramError, ScheduleError
+from tunewright.ir.bounds import is_shown
 from tunewright.ir.expr import Buffer
 from tunewright.ir.index import Index, Var
 from tunewright.ir.program import Block, Loop, Node, Program, Stage, unique_name
@@ -120,14 +121,17 @@ def substitute(body: Sequence[Node], values: Mapping[Var, Index], guard: Sequenc
     return tuple(
         Loop(node.var, substitute(node.body, values, guard), node.role, node.kind)
         if isinstance(node, Loop)
-        else Block(
-            node.name,
-            node.stage,
-            tuple([binding.substitute(values) for binding in node.bindings]),
-            needed([*(test.substitute(values) for test in node.guard), *guard]),
-        )
+        else _substitute_block(node, values, guard)
         for node in body
     )
+
+
+def _substitute_block(block: Block, values: Mapping[Var, Index], added: Sequence[Index]) -> Block:
+    bindings = tuple([binding.substitute(values) for binding in block.bindings])
+    guard = needed([*(test.substitute(values) for test in block.guard), *added])
+    # Simplified, a binding may no longer look like the test that bounds it. It then gets one of its own.
+    restated = [test for test in axis_guard(block.stage, bindings) if not is_shown(test, guard)]
+    return Block(block.name, block.stage, bindings, (*guard, *restated))
 
 
 def with_stage(block: Block, stage: Stage) -> Block:

@@ -1,0 +1,26 @@
+"""Schedule rules, which together span the space that is searched. Their order is `DEFAULT_RULES`."""
+
+from tunewright.rules.add_rfactor import AddRFactor
+from tunewright.rules.auto_inline import AutoInline
+from tunewright.rules.inline_constant_scalars import InlineConstantScalars
+from tunewright.rules.merge_axes import MergeAxes
+from tunewright.rules.multi_level_tiling import MultiLevelTiling
+from tunewright.rules.parallelize_vectorize_unroll import ParallelizeVectorizeUnroll
+from tunewright.rules.pipeline import DEFAULT_RULES, apply_rules
+from tunewright.rules.random_compute_location import RandomComputeLocation
+from tunewright.rules.rule import Rule
+from tunewright.rules.tile_shared_rows import TileSharedRows
+
+__all__ = [
+    "DEFAULT_RULES",
+    "AddRFactor",
+    "AutoInline",
+    "InlineConstantScalars",
+    "MergeAxes",
+    "MultiLevelTiling",
+    "ParallelizeVectorizeUnroll",
+    "RandomComputeLocation",
+    "Rule",
+    "TileSharedRows",
+    "apply_rules",
+]

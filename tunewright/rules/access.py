@@ -1,0 +1,91 @@
+"""What rules read from a block: the loops that are still its own, and how they move through memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from tunewright.ir.expr import Buffer, Call, Load, When
+from tunewright.ir.index import Index, flatten_index
+from tunewright.ir.program import Loop, Program, Stage
+from tunewright.scheduler import BlockRef, LoopRef, Schedule
+
+# Vector instructions that an operation takes, where that is more than one.
+_INSTRUCTIONS = {
+    "exp": 14, "log": 24, "erf": 18, "tanh": 16, "sigmoid": 20, "div": 4, "sqrt": 6,
+    "sin": 100, "cos": 100, "pow": 100, "fmod": 100, "floordiv": 40, "mod": 40,
+}  # fmt: skip
+
+
+def free_loops(schedule: Schedule, block: BlockRef) -> list[Loop]:
+    """The loops of more than one step that hold this block alone; none if a rule has marked any of them."""
+    found = schedule.block(block)
+    own = [loop for loop in schedule.loops_around(block) if len(loop.blocks) == 1]
+    if not found.stage.iterations or is_prepared(schedule, block) or any(loop.kind != "serial" for loop in own):
+        return []
+    return [loop for loop in own if loop.extent > 1]
+
+
+def is_prepared(schedule: Schedule, block: BlockRef) -> bool:
+    return schedule.block(block).stage.buffer in schedule.program.prepared
+
+
+def handles(schedule: Schedule, block: BlockRef, loops: Sequence[Loop]) -> list[LoopRef]:
+    by_var = {schedule.loop(ref).var: ref for ref in schedule.get_loops(block)}
+    return [by_var[loop.var] for loop in loops]
+
+
+def cut(schedule: Schedule, loop: LoopRef, inner: int) -> tuple[list[LoopRef], list[LoopRef]]:
+    """Split off `inner` steps. Returns the outer and the inner loop, leaving out one that has a single step."""
+    if inner == 1:
+        return [loop], []
+    if inner >= schedule.loop(loop).extent:
+        return [], [loop]
+    outer, inside = schedule.split(loop, [None, inner])
+    return [outer], [inside]
+
+
+def arrange(schedule: Schedule, block: BlockRef, order: Sequence[LoopRef]) -> None:
+    """Put a block's free loops in this order, with its loops of one step out of the way above them."""
+    around = schedule.loops_around(block)
+    units = [loop for loop in around if loop.extent == 1 and len(loop.blocks) == 1]
+    wanted = [*(handles(schedule, block, units) if units else []), *order]
+    if tuple(schedule.loop(ref) for ref in wanted) != around[len(around) - len(wanted) :]:
+        schedule.reorder(wanted)
+
+
+def offset(program: Program, buffer: Buffer, indices: Sequence[Index]) -> Index:
+    """Where an element lies in memory."""
+    if layout := program.layouts.get(buffer):
+        return flatten_index(layout.indices(indices), layout.shape(buffer.shape))
+    return flatten_index(indices, buffer.shape)
+
+
+def trips(loops: Sequence[Loop]) -> int:
+    return math.prod(loop.extent for loop in loops)
+
+
+@functools.lru_cache(maxsize=1024)
+def instructions(stage: Stage) -> int:
+    """Roughly the vector instructions of one iteration, its loads and its store included."""
+    arithmetic = sum(_INSTRUCTIONS.get(node.operation, 1) for node in stage.nodes if isinstance(node, Call))
+    return 1 + arithmetic + sum(isinstance(node, Load | When) for node in stage.nodes)
+
+
+def has_conditions(stage: Stage) -> bool:
+    return any(isinstance(node, When) for node in stage.nodes)
+
+
+@functools.lru_cache(maxsize=1024)
+def has_reuse(stage: Stage) -> bool:
+    """Whether a reduction reads elements more than once, as contractions and sliding windows do."""
+    if not stage.reduce or not stage.spatial or has_conditions(stage) or any(load.operands for load in stage.loads):
+        return False
+    if len(stage.loads) == 1:
+        return any(
+            len(index.variables) > 1 and not index.variables.isdisjoint(stage.reduce)
+            for index in stage.loads[0].indices
+        )
+    uses = [frozenset().union(*(index.variables for index in load.indices)) for load in stage.loads]
+    return len(uses) == 2 and all(not used.isdisjoint(stage.reduce) for used in uses) and uses[0] != uses[1]

@@ -1,0 +1,193 @@
+"""The rule for contractions and sliding windows: register tiles, cache blocks, packing and the epilogue."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tunewright.rules.access import arrange, cut, free_loops, handles, has_reuse
+from tunewright.rules.cache_tiles import Blocking, grid_of, ranked_blockings
+from tunewright.rules.contraction import Contraction, describe
+from tunewright.rules.packing import pack_operand
+from tunewright.rules.register_tiles import RegisterTile, needs_packing, ranked_tiles
+from tunewright.rules.rule import Rule
+from tunewright.scheduler import BlockRef, LoopRef, Schedule
+from tunewright.target import Target
+
+MAX_BLOCK_CHOICES = 8
+MIN_PASSES_TO_PACK = 4
+MAX_TAP_EXTENT = 7
+MAX_UNROLLED_VECTORS = 144
+
+
+class MultiLevelTiling(Rule):
+    """Arranges a reduction with reuse as
+
+    parallel blocks > [slices of the reduction] > register tiles > reduction > rows > vectors
+
+    with an elementwise consumer applied to each tile on its way out of the registers.
+    """
+
+    def apply(self, schedule: Schedule, block: BlockRef, target: Target) -> None:
+        roles = {loop.role for loop in free_loops(schedule, block)}
+        if roles == {"spatial", "reduce"} and has_reuse(schedule.block(block).stage):
+            _Tiling(schedule, block, target).arrange()
+
+
+class _Tiling:
+    def __init__(self, schedule: Schedule, block: BlockRef, target: Target) -> None:
+        self.schedule, self.block, self.target = schedule, block, target
+        self.loops = free_loops(schedule, block)
+        self.is_alone = schedule.is_alone(block)
+        self.epilogue = _epilogue_of(schedule, block)
+        self.contraction = describe(schedule, block, self.loops, self.epilogue, target)
+        self.lanes = target.lanes(self.contraction.item_bytes)
+        tiles = [tuple(tile) for tile in ranked_tiles(self.contraction, target)]
+        self.tile = RegisterTile(*schedule.sample_categorical(f"{block}.register_tile", tiles, "tile"))
+        self.grid = grid_of(self.contraction, self.tile, self.lanes)
+        self.reduced = _reduction_order(self.contraction, self.tile)
+
+    def arrange(self) -> None:
+        schedule, tile, grid = self.schedule, self.tile, self.grid
+        packs_each_call = self.pack_operands()
+        blocking = self.sample_blocking(packs_each_call)
+
+        # What is left of each loop outside the register tile, and then outside the block.
+        rest = [[handle] for handle in handles(schedule, self.block, self.loops)]
+        rest[tile.vector_loop], vectors = cut(schedule, rest[tile.vector_loop][0], tile.vectors * self.lanes)
+        rows: list[LoopRef] = []
+        if tile.rows > 1:
+            rest[tile.row_loop], rows = cut(schedule, rest[tile.row_loop][0], tile.rows)
+        inside: dict[int, list[LoopRef]] = {}
+        for group, size in ((grid.rows, blocking.rows), (grid.columns, blocking.columns)):
+            for loop, steps in zip(group, grid.cuts(group)[size], strict=True):
+                rest[loop], inside[loop] = cut(schedule, rest[loop][0], steps)
+        order = grid.rows + grid.columns if blocking.inner == "columns" else grid.columns + grid.rows
+        blocks = [handle for loop in grid.batch + grid.columns + grid.rows for handle in rest[loop]]
+        tiles = [handle for loop in order for handle in inside[loop]]
+        slices, reduction = self.slice_reduction(
+            [handle for loop in self.reduced for handle in rest[loop]], bool(tiles)
+        )
+        arrange(schedule, self.block, [*blocks, *slices, *tiles, *reduction, *rows, *vectors])
+        self.unroll_reduction(reduction)
+        for handle in rows:
+            schedule.unroll(handle)
+        schedule.vectorize(*vectors)
+        if blocks and self.is_alone:
+            blocks = [schedule.fuse(blocks)] if len(blocks) > 1 else blocks
+            if self.target.threads > 1:
+                schedule.parallel(blocks[0])
+        if self.is_alone:
+            self.place_epilogue(blocks, [] if slices else tiles, inside)
+
+    def pack_operands(self) -> bool:
+        """Returns whether a copy is made in every call."""
+        tile, own = self.tile, [loop.var for loop in self.loops]
+        if tile.vector_loop in self.contraction.reduced:
+            return False
+        packs_each_call = False
+        for number, operand in enumerate(self.contraction.operands):
+            along, width = tile.vector_loop, tile.vectors * self.lanes
+            if not operand.strides[along] and operand.is_constant:
+                along, width = tile.row_loop, tile.rows
+            if along not in operand.packable or not operand.strides[along]:
+                continue
+            if not operand.is_constant and not needs_packing(operand, along):
+                passes = math.prod(
+                    self.grid.counts[loop] for loop in self.contraction.spatial if not operand.strides[loop]
+                )
+                pays = passes >= MIN_PASSES_TO_PACK and operand.nbytes > self.target.l1_bytes
+                if passes == 1 or not self.schedule.sample_categorical(f"{self.block}.pack", [pays, not pays]):
+                    continue
+            pack_operand(
+                self.schedule, self.block, number, own[along], width, own, [own[loop] for loop in self.reduced]
+            )
+            packs_each_call |= not operand.is_constant
+        return packs_each_call
+
+    def sample_blocking(self, packs: bool) -> Blocking:
+        """One decision a field, each ranked given the ones before it."""
+        threads = self.target.threads if self.is_alone else 1
+        options = ranked_blockings(self.contraction, self.tile, packs, threads, self.target)
+        for field, name in ((1, "column_block"), (0, "row_block"), (2, "inner_direction")):
+            choices = list(dict.fromkeys(option[field] for option in options))[:MAX_BLOCK_CHOICES]
+            value = self.schedule.sample_categorical(
+                f"{self.block}.{name}", choices, "tile" if field < 2 else "category"
+            )
+            options = [option for option in options if option[field] == value]
+        return options[0]
+
+    def slice_reduction(self, reduction: list[LoopRef], has_tiles: bool) -> tuple[list[LoopRef], list[LoopRef]]:
+        """Slices keep a panel in cache, at the price of taking the accumulators through memory."""
+        panel_bytes = self.contraction.depth * self.tile.vectors * self.lanes * self.contraction.item_bytes
+        if (
+            not has_tiles
+            or panel_bytes <= self.target.l1_bytes / 2
+            or self.tile.vector_loop in self.contraction.reduced
+        ):
+            return [], reduction
+        extent = self.schedule.loop(reduction[0]).extent
+        counts = [count for count in (1, 2, 3, 4, 8, 16, 32, 64) if count <= extent and panel_bytes / count >= 4096]
+        counts.sort(key=lambda count: panel_bytes / count > self.target.l2_bytes * 0.6)
+        count = self.schedule.sample_categorical(f"{self.block}.reduction_slices", counts or [1], "tile")
+        slices, first = cut(self.schedule, reduction[0], -(-extent // count))
+        return slices, [*first, *reduction[1:]]
+
+    def unroll_reduction(self, reduction: Sequence[LoopRef]) -> None:
+        """Short inner loops, such as a window's taps, are written out whole; a long one in a few steps."""
+        if not reduction:
+            return
+        extents = [self.schedule.loop(handle).extent for handle in reversed(reduction)]
+        budget = MAX_UNROLLED_VECTORS // (self.tile.rows * self.tile.vectors)
+        whole = [steps for depth in range(len(extents), 0, -1) if (steps := math.prod(extents[:depth])) <= budget]
+        partial = [steps for steps in (2, 4, 8) if steps <= budget and extents[0] % steps == 0]
+        choices = [*whole, 1, *partial] if extents[0] <= MAX_TAP_EXTENT else [1, *partial, *whole]
+        steps = self.schedule.sample_categorical(f"{self.block}.unroll", choices, "unroll")
+        for handle, extent in zip(reversed(reduction), extents, strict=True):
+            if steps > 1:
+                self.schedule.unroll(*cut(self.schedule, handle, steps)[1])
+            steps //= extent
+
+    def place_epilogue(self, blocks: list[LoopRef], tiles: list[LoopRef], inside: dict[int, list[LoopRef]]) -> None:
+        schedule, tile, strides = self.schedule, self.tile, self.contraction.result_strides
+        places = [*blocks, *tiles]
+        is_transposed = tile.vector_loop not in self.contraction.reduced and strides[tile.vector_loop] != 1
+        epilogue = self.epilogue
+        if is_transposed:
+            epilogue = epilogue or schedule.cache_write(self.block)
+            in_lanes = schedule.loops_around(self.block)[-1].var
+            moves = [in_lanes in index.variables for index in schedule.block(self.block).store_indices]
+            schedule.transform_layout(self.block, sorted(range(len(moves)), key=moves.__getitem__))
+        if not epilogue or not places:
+            return
+        depths = list(range(len(places), 0, -1))
+        if is_transposed:
+            # Transposing takes whole vectors of the result, so it waits for a run of tiles along them.
+            runs = [
+                places.index(h) for loop, found in inside.items() for h in found if strides[loop] == 1 and h in places
+            ]
+            depths.sort(key=lambda depth: bool(runs) and depth > runs[0])
+        depth = schedule.sample_categorical(f"{self.block}.epilogue", depths, "location")
+        schedule.reverse_compute_at(epilogue, places[depth - 1])
+
+
+def _reduction_order(contraction: Contraction, tile: RegisterTile) -> list[int]:
+    """In the memory order of the largest operand that is not rearranged ahead of time."""
+    leader = max(contraction.operands, key=lambda operand: (not operand.is_constant, operand.nbytes))
+    return sorted(contraction.reduced, key=lambda loop: (loop == tile.vector_loop, -abs(leader.strides[loop]), loop))
+
+
+def _epilogue_of(schedule: Schedule, block: BlockRef) -> BlockRef | None:
+    """The one consumer, if it reads each element once and needs nothing that is computed later."""
+    found, consumers, order = schedule.block(block), schedule.consumers(block), schedule.blocks()
+    if len(consumers) != 1 or schedule.is_output(block) or not all(binding.as_var for binding in found.bindings):
+        return None
+    (consumer,) = consumers
+    stage = schedule.block(consumer).stage
+    patterns = {load.indices for load in stage.loads if load.buffer is found.stage.buffer}
+    axes = [index.as_var for index in next(iter(patterns))]
+    is_elementwise = not stage.reducer and len(patterns) == 1 and len(axes) == len(stage.spatial)
+    if not is_elementwise or set(axes) != set(stage.spatial) or stage.buffer.size != found.stage.buffer.size:
+        return None
+    is_ready = all(order.index(other) <= order.index(block) for other in schedule.producers(consumer))
+    return consumer if is_ready and schedule.is_alone(block) and schedule.is_alone(consumer) else None

@@ -1,0 +1,149 @@
+"""The rule that finishes every block: vectors innermost, short loops written out, threads outermost."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tunewright.ir.index import Index, Lookup, Var
+from tunewright.ir.program import Loop, walk
+from tunewright.rules.access import arrange, cut, free_loops, handles, instructions, is_prepared, offset, trips
+from tunewright.rules.rule import Rule
+from tunewright.scheduler import BlockRef, Schedule
+from tunewright.target import Target
+
+MAX_UNROLLED_INSTRUCTIONS = 160
+MAX_ROW_VECTORS = 16
+MIN_PARALLEL_CYCLES = 6000
+MIN_TASK_CYCLES = 4000
+MAX_TASKS_PER_THREAD = 8
+
+
+class ParallelizeVectorizeUnroll(Rule):
+    """Vectorizes the loop along which memory is most nearly contiguous, and shares out the outer ones."""
+
+    def apply(self, schedule: Schedule, block: BlockRef, target: Target) -> None:
+        if is_prepared(schedule, block) or not schedule.block(block).stage.iterations:
+            return
+        _follow_layout(schedule, block)
+        _vectorize(schedule, block, target)
+        _parallelize(schedule, block, target)
+
+
+def _follow_layout(schedule: Schedule, block: BlockRef) -> None:
+    """Split loops where the buffer that they write is cut into panels."""
+    found = schedule.block(block)
+    layout = schedule.program.layouts.get(found.stage.buffer)
+    for index, tile in zip(found.store_indices, layout.tiles, strict=True) if layout else ():
+        for loop in free_loops(schedule, block):
+            if 0 < tile < loop.extent and index.stride(loop.var) == 1:
+                cut(schedule, *handles(schedule, block, [loop]), tile)
+                break
+
+
+def _vectorize(schedule: Schedule, block: BlockRef, target: Target) -> None:
+    found, loops = schedule.block(block), free_loops(schedule, block)
+    stage, lanes = found.stage, target.lanes(found.stage.item_bytes)
+    if not (options := [loop for loop in loops if loop.role != "scan"]):
+        return
+    store = offset(schedule.program, stage.buffer, found.store_indices)
+    reads = [offset(schedule.program, *access) for access in found.accesses]
+    costs = {loop: _vector_cost(loop, loops, store, reads, instructions(stage), lanes) for loop in options}
+    ranked = sorted(reversed(options), key=costs.__getitem__)
+    choices = [loops.index(loop) for loop in ranked if costs[loop] <= 2 * costs[ranked[0]]]
+    chosen = loops[schedule.sample_categorical(f"{block}.vector_loop", choices)]
+    partner = _transposing_partner(chosen, loops, store, reads, lanes)
+    refs = dict(zip(loops, handles(schedule, block, loops), strict=True))
+
+    budget = max(1, MAX_UNROLLED_INSTRUCTIONS // instructions(stage))
+    needed = -(-chosen.extent // lanes)
+    counts = [count for count in (4, 2, 1, 8) if count <= min(budget, needed)]
+    if needed <= min(budget, 4 if stage.reducer else MAX_ROW_VECTORS):
+        counts.insert(0, needed)
+    vectors = 1 if partner else schedule.sample_categorical(f"{block}.vectors", counts, "unroll")
+    outer, inner = cut(schedule, refs[chosen], vectors * lanes)
+    parts = {loop: [ref] for loop, ref in refs.items()} | {chosen: outer}
+    rows = []
+    if partner:
+        parts[partner], rows = cut(schedule, refs[partner], lanes)
+    elif not outer and not stage.reducer and len(loops) > 1:
+        # A register tile's epilogue is written out, so that the tile need not pass through memory.
+        last = [loop for loop in loops if loop is not chosen][-1]
+        if last.extent * vectors <= min(budget, target.vector_registers):
+            parts[last], rows = [], parts[last]
+    order = sorted(loops, key=lambda loop: (loop.role == "reduce", loop is chosen))
+    arrange(schedule, block, [*(ref for loop in order for ref in parts[loop]), *rows, *inner])
+    for ref in rows:
+        schedule.unroll(ref)
+    schedule.vectorize(*inner)
+
+
+def _vector_cost(
+    loop: Loop, loops: Sequence[Loop], store: Index, reads: Sequence[Index], arithmetic: int, lanes: int
+) -> float:
+    """Instructions an element."""
+    can_transpose = _transposing_partner(loop, loops, store, reads, lanes) is not None
+    total: float = arithmetic
+    for read in reads:
+        span = _span(read, loop.var, lanes)
+        total += 0 if span <= lanes else 4 if span <= 3 * lanes or can_transpose else 2 * lanes
+    if loop.role == "reduce":
+        total += 12 / math.ceil(trips([other for other in loops if other.role == "reduce"]) / lanes)
+    elif _span(store, loop.var, lanes) > lanes:
+        total += 2 * lanes / trips([other for other in loops if other.role == "reduce"])
+    return total * math.ceil(loop.extent / lanes) / loop.extent
+
+
+def _span(place: Index, var: Var, lanes: int) -> float:
+    """Over how many elements one vector's lanes are spread."""
+    if (stride := place.stride(var)) is not None:
+        return abs(stride) * (lanes - 1) + 1
+    if any(isinstance(atom, Lookup) for atom in place.atoms()):
+        return math.inf
+    start = Var("vector", -(-var.extent // lanes)).index * lanes
+    first, *others = [place.substitute({var: start + lane}) for lane in (0, 1, lanes - 1)]
+    if any(other.terms != first.terms for other in others):
+        return math.inf
+    return max(abs(other.constant - first.constant) for other in others) + 1
+
+
+def _transposing_partner(
+    loop: Loop, loops: Sequence[Loop], store: Index, reads: Sequence[Index], lanes: int
+) -> Loop | None:
+    """A loop along which a strided read is contiguous. Unrolled, it lets squares be transposed in registers."""
+    if any(other.role != "spatial" for other in loops) or store.stride(loop.var) != 1:
+        return None
+    strided = [read for read in reads if abs(read.stride(loop.var) or 0) > 3]
+    candidates = (other for other in loops if 2 * other.extent >= lanes)
+    return next((other for other in candidates if any(read.stride(other.var) == 1 for read in strided)), None)
+
+
+def _parallelize(schedule: Schedule, block: BlockRef, target: Target) -> None:
+    around = schedule.loops_around(block)
+    if target.threads == 1 or not around or around[0].blocks[0] is not schedule.block(block):
+        return  # a nest is shared out once, when the rule has finished all its blocks
+    nests = list(walk(around[:1]))
+    if any(loop.kind == "parallel" for _, loops in nests for loop in loops):
+        return
+    outer: list[Loop] = []
+    for loop in around:
+        if loop.role != "spatial" or loop.kind != "serial" or (outer and len(outer[-1].body) > 1):
+            break
+        outer.append(loop)
+    cycles = sum(
+        trips(loops) * instructions(found.stage) / target.lanes(found.stage.item_bytes) / 2 for found, loops in nests
+    )
+    if trips(outer) == 1 or cycles < MIN_PARALLEL_CYCLES / 4:
+        return
+    likely = max(1, min(MAX_TASKS_PER_THREAD, int(cycles / MIN_TASK_CYCLES / target.threads)))
+    counts = [min(trips(outer), target.threads * each) for each in (likely, 1, 4, 16)]
+    choices = [*counts, 1] if cycles >= MIN_PARALLEL_CYCLES else [1, counts[1]]
+    tasks = schedule.sample_categorical(f"{block}.tasks", choices, "parallel")
+    if tasks == 1:
+        return
+    while trips(outer[:-1]) >= tasks:
+        outer.pop()
+    *refs, last = handles(schedule, block, outer)
+    pieces = -(-tasks // trips(outer[:-1]))
+    refs += cut(schedule, last, -(-outer[-1].extent // pieces))[0]
+    schedule.parallel(schedule.fuse(refs) if len(refs) > 1 else refs[0])

@@ -1,0 +1,127 @@
+"""The register tiles that fit a target, ranked by an estimate of their cycles."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tunewright.rules.contraction import Contraction, Operand
+from tunewright.target import Target
+
+# Shared by the cores of the last decade, closely enough for a ranking.
+FMA_LATENCY = 4
+FMAS_PER_CYCLE = 2
+LOADS_PER_CYCLE = 2
+INSTRUCTIONS_PER_CYCLE = 4.5
+
+MAX_CHOICES = 16
+MAX_SLOWDOWN = 2.5
+
+
+class RegisterTile(NamedTuple):
+    """`vectors` along one loop, for each of `rows` steps of another. `row_loop` is -1 with a single row."""
+
+    vector_loop: int
+    vectors: int
+    row_loop: int
+    rows: int
+
+
+@functools.lru_cache(maxsize=256)
+def ranked_tiles(contraction: Contraction, target: Target) -> dict[RegisterTile, float]:
+    """Tiles with the estimated cycles of the whole contraction, the fastest first."""
+    families: dict[tuple[int, ...], list[tuple[float, RegisterTile]]] = {}
+    for tile in _fitting_tiles(contraction, target):
+        families.setdefault(tile[:3], []).append((_cycles(contraction, tile, target), tile))
+    ranked = sorted(entry for family in families.values() for entry in sorted(family)[:2])
+    # Estimates are least sure between vector loops, so the best tile along each is always a choice.
+    leaders = {tile.vector_loop: tile for _, tile in reversed(ranked)}.values()
+    return {
+        tile: cycles
+        for rank, (cycles, tile) in enumerate(ranked)
+        if cycles <= MAX_SLOWDOWN * ranked[0][0] and (rank < MAX_CHOICES or tile in leaders)
+    }
+
+
+def _fitting_tiles(contraction: Contraction, target: Target) -> Iterator[RegisterTile]:
+    lanes, extents = target.lanes(contraction.item_bytes), contraction.extents
+    for vector_loop, extent in enumerate(extents):
+        if vector_loop in contraction.reduced and any(
+            operand.strides[vector_loop] != 1 for operand in contraction.operands
+        ):
+            continue
+        for vectors in range(1, min(-(-extent // lanes), target.vector_registers - 2) + 1):
+            yield RegisterTile(vector_loop, vectors, -1, 1)
+            for row_loop in contraction.spatial:
+                if row_loop != vector_loop:
+                    held = sum(
+                        vectors
+                        for operand in contraction.operands
+                        if operand.strides[vector_loop] and not operand.strides[row_loop]
+                    )
+                    spare = target.vector_registers - held - (1 if contraction.instructions == 1 and held else 2)
+                    for rows in range(2, min(extents[row_loop], spare // vectors) + 1):
+                        yield RegisterTile(vector_loop, vectors, row_loop, rows)
+
+
+def _cycles(contraction: Contraction, tile: RegisterTile, target: Target) -> float:
+    lanes, extents = target.lanes(contraction.item_bytes), contraction.extents
+    in_lanes = tile.vector_loop in contraction.reduced
+    others = math.prod(extents[loop] for loop in contraction.spatial if loop not in (tile.vector_loop, tile.row_loop))
+    steps = contraction.depth // extents[tile.vector_loop] if in_lanes else contraction.depth
+    if in_lanes:
+        store = 0.0
+    elif contraction.result_strides[tile.vector_loop] == 1:
+        store = 1
+    else:
+        store = 5 if contraction.can_stage_result else lanes + 2
+    total = 0.0
+    for rows, row_tiles in _pieces(extents[tile.row_loop] if tile.rows > 1 else 1, tile.rows):
+        for width, column_tiles in _pieces(extents[tile.vector_loop], tile.vectors * lanes):
+            vectors = -(-width // lanes)
+            one = steps * _step_cycles(contraction, tile, rows, vectors, width % lanes != 0, lanes)
+            total += row_tiles * column_tiles * (one + (0 if in_lanes else 10 + rows * vectors * store))
+        total += row_tiles * (10 + rows * (6 + tile.vectors)) if in_lanes else 0
+    packing = sum(
+        operand.nbytes / (lanes * contraction.item_bytes) * 5
+        for operand in contraction.operands
+        if needs_packing(operand, tile.vector_loop) and not operand.is_constant
+    )
+    return others * total + packing
+
+
+def needs_packing(operand: Operand, vector_loop: int) -> bool:
+    return operand.strides[vector_loop] not in (0, 1) and vector_loop in operand.packable
+
+
+def _step_cycles(
+    contraction: Contraction, tile: RegisterTile, rows: int, vectors: int, is_partial: bool, lanes: int
+) -> float:
+    loads = 0.0
+    for operand in contraction.operands:
+        stride = 1 if needs_packing(operand, tile.vector_loop) else abs(operand.strides[tile.vector_loop])
+        along_rows = rows if rows > 1 and operand.strides[tile.row_loop] else 1
+        if stride > 1:
+            loads += along_rows * vectors * min(2.5 * stride, 1.5 * lanes)
+        elif stride == 1:
+            # A sliding window is unaligned, so some of its loads span two cache lines.
+            alignment = 1 if tile.vector_loop in operand.packable else 1.4
+            loads += along_rows * (vectors + 0.5 * (is_partial and not operand.is_constant)) * alignment
+        else:
+            loads += along_rows
+    arithmetic = rows * vectors * contraction.instructions
+    limit = max(
+        arithmetic / FMAS_PER_CYCLE,
+        loads / LOADS_PER_CYCLE,
+        (arithmetic + loads + 2) / INSTRUCTIONS_PER_CYCLE,
+        FMA_LATENCY * 1.1,
+    )
+    # Among tiles that all could run at peak, the one that loads least comes closest.
+    return limit + 0.1 * loads + 0.1
+
+
+def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
+    """(size, how many) of the full tiles and of the remainder."""
+    return [(piece, count) for piece, count in ((size, extent // size), (extent % size, 1)) if piece and count]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from sqlalchemy import Connection, select, update
@@ -46,8 +47,12 @@ def add_target(
         connection.execute(upsert(connection, targets).on_conflict_do_nothing(), values)
         row = connection.execute(find).one()
     probed = {"peak_gflops": peak_gflops, "bandwidth_gbs": bandwidth_gbs}
-    if higher := {name: rate for name, rate in probed.items() if rate and rate > (getattr(row, name) or 0)}:
-        connection.execute(update(targets).where(targets.c.id == row.id).values(higher))
+    changes: dict[str, Any] = {name: rate for name, rate in probed.items() if rate and rate > (getattr(row, name) or 0)}
+    if peak_gflops and row.peak_gflops is None:
+        # Until a machine has been probed, the sizes of its caches may have been guessed from a name.
+        changes["description"] = target.to_json()
+    if changes:
+        connection.execute(update(targets).where(targets.c.id == row.id).values(changes))
     return int(row.id)
 
 
@@ -64,6 +69,11 @@ def load_workload(connection: Connection, number: int) -> Workload:
 
 def load_target(connection: Connection, number: int) -> Target:
     return Target.from_json(connection.scalar(select(targets.c.description).where(targets.c.id == number)))
+
+
+def find_target(connection: Connection, key: str) -> Target | None:
+    description = connection.scalar(select(targets.c.description).where(targets.c.key == key))
+    return None if description is None else Target.from_json(description)
 
 
 def _spell(buffers: Iterable[Buffer]) -> str:

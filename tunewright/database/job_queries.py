@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from sqlalchemy import Connection, Row, exists, func, select
+from sqlalchemy import Connection, exists, func, select
 
 from tunewright.database.connection import NotFoundError
 from tunewright.database.jobs import ABANDONED, ACTIVE_STATES, STATE
 from tunewright.database.paging import Page, contains, paged, spread
-from tunewright.database.schema import NOW, curve_points, jobs, targets, tasks, workers, workloads
-from tunewright.database.workers import CAN_SERVE, IS_ALIVE
+from tunewright.database.schema import NOW, AnyRow, curve_points, jobs, targets, tasks, workers, workloads
+from tunewright.database.workers import CAN_SERVE, IS_ALIVE, SERVES_JOB
 
 _JOBS = select(
     jobs,
     STATE.label("shown_state"),
     targets.c.key.label("target"),
     targets.c.peak_gflops,
-    exists().where(CAN_SERVE, workers.c.target_id == jobs.c.target_id).label("is_served"),
+    exists().where(SERVES_JOB).label("is_served"),
     select(func.count()).where(tasks.c.job_id == jobs.c.id).scalar_subquery().label("task_count"),
-).join_from(jobs, targets)
+).outerjoin_from(jobs, targets)
 
 _TASKS = select(
     tasks,
@@ -43,7 +43,7 @@ def list_jobs(
 ) -> Page:
     query = _JOBS
     if state:
-        query = query.where(jobs.c.state.in_((state, "running")), state == STATE)
+        query = query.where(jobs.c.state.in_((state, "running")), STATE.in_([state]))
     if target:
         query = query.where(targets.c.key == target)
     for word in (text or "").split():
@@ -51,7 +51,7 @@ def list_jobs(
     return paged(connection, query, jobs.c.id, cursor, limit, _describe)
 
 
-def by_idempotency_key(connection: Connection, key: str) -> Row[Any] | None:
+def by_idempotency_key(connection: Connection, key: str) -> AnyRow | None:
     return connection.execute(select(jobs.c.id, jobs.c.request_digest).where(jobs.c.idempotency_key == key)).first()
 
 
@@ -63,6 +63,11 @@ def count_active(connection: Connection) -> int:
 def count_by_state(connection: Connection) -> dict[str, int]:
     states = select(STATE.label("state")).subquery()
     return {row[0]: row[1] for row in connection.execute(select(states.c.state, func.count()).group_by("state"))}
+
+
+def count_live_workers(connection: Connection) -> dict[str, int]:
+    query = select(targets.c.key, func.count()).join_from(workers, targets).where(IS_ALIVE).group_by(targets.c.key)
+    return {row[0]: row[1] for row in connection.execute(query)}
 
 
 def curve(connection: Connection, job_id: int, points: int) -> dict[str, Any]:
@@ -104,7 +109,7 @@ def list_targets(connection: Connection, cursor: str | None, limit: int, text: s
     return paged(connection, query, targets.c.id, cursor, limit, lambda row: row._asdict() | row.description)
 
 
-def _describe(row: Row[Any]) -> dict[str, Any]:
+def _describe(row: AnyRow) -> dict[str, Any]:
     state = row.shown_state
     shares = [
         spent / budget
@@ -114,8 +119,11 @@ def _describe(row: Row[Any]) -> dict[str, Any]:
     progress = 1.0 if state == "finished" else min(1.0, max(shares, default=0.0))
     waiting = None
     if state in ("queued", "running") and not row.is_local:
-        if not row.is_served:
+        if not row.is_served and row.target:
             waiting = f"No live worker has the target {row.target}. Start `tunewright worker` on such a machine."
+        elif not row.is_served:
+            option = f" --threads {row.threads}" if row.threads else ""
+            waiting = f"No live worker can serve this job. Start one with `tunewright worker{option}`."
         elif state == "queued":
             waiting = "Waiting for a server to begin its search."
     return row._asdict() | {

@@ -8,15 +8,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, and_, case, delete, func, insert, select, update
+from sqlalchemy import Connection, and_, case, delete, func, insert, select, update
 
 from tunewright.database import catalog, trials
 from tunewright.database.connection import ConflictError, NotFoundError
-from tunewright.database.schema import NOW, batches, curve_points, jobs, storable, summaries, tasks
+from tunewright.database.schema import NOW, AnyRow, batches, curve_points, jobs, storable, summaries, tasks
 from tunewright.records import CODEGEN_VERSION, Task, Workload
 from tunewright.target import Target
 
 ACTIVE_STATES = ("queued", "running", "paused")
+MAX_TRIALS = (1 << 31) - 1
 ABANDONED = "The process that ran this job ended without finishing it. What it measured is kept."
 
 # Nobody is left to mark a local run that was killed, so its state follows from its lease when it is read.
@@ -26,7 +27,7 @@ STATE = case((IS_ABANDONED, "failed"), else_=jobs.c.state)
 _STANDING = ("default_latency_us", "best_latency_us", "best_record_id")
 
 
-def create(connection: Connection, job_tasks: Sequence[Task], target: Target, **values: Any) -> int:
+def create(connection: Connection, job_tasks: Sequence[Task], target: Target | None, **values: Any) -> int:
     """Equal workloads become one task. `values` are columns of the job."""
     merged: dict[str, dict[str, Any]] = {}
     workloads: dict[str, Workload] = {}
@@ -36,21 +37,32 @@ def create(connection: Connection, job_tasks: Sequence[Task], target: Target, **
         row = merged.setdefault(task.workload.key, fresh)
         row["weight"] += task.weight
         row["layers"] += map(storable, task.layers)
-    target_id = catalog.add_target(connection, target)
-    new = insert(jobs).values(target_id=target_id, codegen_version=CODEGEN_VERSION, **values)
+    new = insert(jobs).values(codegen_version=CODEGEN_VERSION, **values)
     job_id = int(connection.execute(new.returning(jobs.c.id)).scalar_one())
+    target_id = None if target is None else catalog.add_target(connection, target)
     for key in sorted(merged):
-        series = trials.Series(catalog.add_workload(connection, workloads[key]), target_id, CODEGEN_VERSION)
-        known = connection.execute(select(summaries).where(series.of(summaries))).first()
-        merged[key] |= {name: getattr(known, name, None) for name in _STANDING}
-        merged[key] |= {"job_id": job_id, "workload_id": series.workload_id}
+        merged[key] |= {"job_id": job_id, "workload_id": catalog.add_workload(connection, workloads[key])}
     if merged:
         connection.execute(insert(tasks), list(merged.values()))
-    change(connection, job_id, **_totals(connection, job_id, None, seconds=0, trial_count=0))
+    if target_id is not None:
+        aim(connection, lock(connection, job_id), target_id)
     return job_id
 
 
-def lock(connection: Connection, job_id: int) -> Row[Any]:
+def aim(connection: Connection, job: AnyRow, target_id: int) -> None:
+    """Set a job's target, and start its tasks from what is known there for this code generator."""
+    known = (
+        summaries.c.workload_id == tasks.c.workload_id,
+        summaries.c.target_id == target_id,
+        summaries.c.codegen_version == CODEGEN_VERSION,
+    )
+    standing = {name: select(summaries.c[name]).where(*known).scalar_subquery() for name in _STANDING}
+    connection.execute(update(tasks).where(tasks.c.job_id == job.id).values(standing))
+    totals = _totals(connection, job.id, job.best_latency_us, job.seconds, job.trials)
+    change(connection, job.id, target_id=target_id, codegen_version=CODEGEN_VERSION, **totals)
+
+
+def lock(connection: Connection, job_id: int) -> AnyRow:
     query = select(jobs, (jobs.c.expires_at >= NOW).label("is_leased")).where(jobs.c.id == job_id)
     if (job := connection.execute(query.with_for_update(key_share=True)).first()) is None:
         raise NotFoundError(f"There is no job {job_id}.")
@@ -63,7 +75,7 @@ def change(connection: Connection, job_id: int, **values: Any) -> None:
 
 def add_trials(
     connection: Connection,
-    job: Row[Any],
+    job: AnyRow,
     workload_id: int,
     rows: Sequence[trials.Values],
     worker: str,
@@ -132,11 +144,13 @@ def extend(connection: Connection, job_id: int, more_trials: int | None, more_se
         values = {"state": "queued", "message": "", "ended_at": None, "losses": 0}
         values["budget_trials"] = more_trials and job.trials + more_trials
         values["budget_seconds"] = more_seconds and job.seconds + more_seconds
+    if (values["budget_trials"] or 0) > MAX_TRIALS:
+        raise ConflictError(f"A job may have at most {MAX_TRIALS} trials. Submit a new job to go on.")
     # The search plans for the budget that it began with, so it is ended and begins anew.
     change(connection, job_id, searcher=None, expires_at=0, **values)
 
 
-def _lock_in(connection: Connection, job_id: int, verb: str, states: Sequence[str]) -> Row[Any]:
+def _lock_in(connection: Connection, job_id: int, verb: str, states: Sequence[str]) -> AnyRow:
     job = lock(connection, job_id)
     if job.is_local and verb != "cancelled":
         raise ConflictError(f"Job {job_id} is a local run, which cannot be {verb}. Run `tunewright tune` again.")

@@ -7,6 +7,8 @@ from typing import Any, TypedDict
 
 from sqlalchemy import Column, ColumnElement, Connection, Row, Select
 
+from tunewright.database.schema import AnyRow
+
 
 class Page(TypedDict):
     items: list[dict[str, Any]]
@@ -19,7 +21,7 @@ def paged(
     number: Column[Any],
     cursor: str | None,
     limit: int,
-    describe: Callable[[Row[Any]], dict[str, Any]] = Row._asdict,
+    describe: Callable[[AnyRow], dict[str, Any]] = Row._asdict,
 ) -> Page:
     """Newest first. The cursor is a row number, so a late page costs no more than the first, and none shifts."""
     if cursor:

@@ -8,12 +8,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, exists, func, or_, select
+from sqlalchemy import ColumnElement, Connection, exists, func, or_, select
 
 from tunewright.database import catalog, trials
 from tunewright.database.connection import NotFoundError
 from tunewright.database.paging import Page, contains, paged, spread
-from tunewright.database.schema import records, summaries, targets, workloads
+from tunewright.database.schema import AnyRow, records, summaries, targets, workloads
 from tunewright.records import CODEGEN_VERSION
 
 FAILURES = ("wrong_result", "crash", "timeout", "build_error")
@@ -113,13 +113,18 @@ def record(connection: Connection, record_id: int) -> dict[str, Any]:
 
 
 def best_records(
-    connection: Connection, workload_keys: Sequence[str], target: str | None, count: int, with_traces: bool
+    connection: Connection,
+    workload_keys: Sequence[str],
+    target: str | None,
+    codegen_version: int,
+    count: int,
+    with_traces: bool,
 ) -> list[dict[str, Any]]:
     """The `count` best of each workload on each target, or on the one that is named."""
     wanted = (
         select(summaries)
         .select_from(summaries.join(workloads).join(targets))
-        .where(workloads.c.key.in_(workload_keys), summaries.c.codegen_version == CODEGEN_VERSION)
+        .where(workloads.c.key.in_(workload_keys), summaries.c.codegen_version == codegen_version)
         .where(*([targets.c.key == target] if target else []))
         .order_by(summaries.c.workload_id, targets.c.key)
     )
@@ -165,7 +170,7 @@ def trial_points(connection: Connection, selection: Selection, points: int) -> d
     columns = ("id", "status", "latency_us", "predicted", "is_default", "confirmed", "job_id", "job_seconds")
     query = select(*(records.c[name] for name in columns)).where(records.c.id.in_(positions)).order_by(records.c.id)
 
-    def describe(row: Row[Any]) -> dict[str, Any]:
+    def describe(row: AnyRow) -> dict[str, Any]:
         position = positions[row.id]
         least = None if so_far[position] == math.inf else so_far[position]
         return row._asdict() | {"record": row.id, "job": row.job_id, "number": position + 1, "least_latency_us": least}

@@ -21,6 +21,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    Row,
     Table,
     Text,
     TypeDecorator,
@@ -32,6 +33,8 @@ from sqlalchemy.sql.expression import FunctionElement
 REVISION = "0001"
 
 metadata = MetaData()
+
+AnyRow = Row[*tuple[Any, ...]]
 
 # Only a column of exactly the type INTEGER is SQLite's row number.
 Id = BigInteger().with_variant(Integer(), "sqlite")
@@ -122,7 +125,9 @@ jobs = Table(
     _required("state", Text),
     _required("is_local", Boolean),
     _required("message", UserText, default=""),
-    _reference("target_id", "targets"),
+    # A job that came before any worker has no target yet. It takes the first that has its `threads`, if any.
+    Column("target_id", Id, ForeignKey("targets.id")),
+    Column("threads", Integer),
     _required("codegen_version", Integer),
     Column("budget_trials", BigInteger),
     Column("budget_seconds", Double),
@@ -244,6 +249,7 @@ workers = Table(
     _required("codegen_version", Integer),
     _required("features", JSON),
     _required("cores", Integer),
+    _required("threads", Integer),
     Column("peak_gflops", Double),
     Column("bandwidth_gbs", Double),
     _required("trials", BigInteger, default=0),

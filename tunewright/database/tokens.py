@@ -7,10 +7,10 @@ import re
 import secrets
 from typing import Any
 
-from sqlalchemy import Connection, Row, exists, func, select, update
+from sqlalchemy import Connection, exists, func, select, update
 
 from tunewright.database.connection import ConflictError, NotFoundError, upsert
-from tunewright.database.schema import NOW, storable, tokens
+from tunewright.database.schema import NOW, AnyRow, storable, tokens
 from tunewright.errors import TunewrightError
 
 ROLES = ("read", "submit", "worker", "admin")
@@ -62,7 +62,7 @@ def any_created(connection: Connection) -> bool:
     return bool(connection.scalar(select(exists().select_from(tokens))))
 
 
-def identify(connection: Connection, secret: str) -> Row[Any] | None:
+def identify(connection: Connection, secret: str) -> AnyRow | None:
     valid = (tokens.c.digest == _digest(secret), tokens.c.revoked_at.is_(None))
     return connection.execute(select(tokens.c.name, tokens.c.role).where(*valid)).first()
 

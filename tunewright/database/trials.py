@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Table, and_, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, Table, and_, insert, select, update
 
 from tunewright.database.connection import upsert
-from tunewright.database.schema import records, summaries, targets, workloads
+from tunewright.database.schema import AnyRow, records, summaries, targets, workloads
 from tunewright.records import CODEGEN_VERSION, Candidate, Measurement, Trial
 from tunewright.scheduler import Trace
 
@@ -68,7 +68,7 @@ def measurement_of(values: Mapping[Any, Any]) -> Measurement:
     return Measurement(**{field.name: values[field.name] for field in dataclasses.fields(Measurement)})
 
 
-def trial_of(row: Row[Any]) -> Trial:
+def trial_of(row: AnyRow) -> Trial:
     return Trial(Candidate(Trace.from_json(row.trace), row.is_default, row.predicted), measurement_of(row._mapping))
 
 
@@ -122,11 +122,11 @@ def save_summary(connection: Connection, series: Series, summary: dict[str, Any]
     return summary
 
 
-def ranked(connection: Connection, series: Series, query: Select[Any], count: int) -> list[Row[Any]]:
+def ranked(connection: Connection, series: Series, query: Select[Any], count: int) -> list[AnyRow]:
     """The best records first. Confirmed ones lead, as the least of many single timings is mostly luck."""
     query = query.where(series.of(records), records.c.latency_us.is_not(None))
     query = query.order_by(records.c.latency_us, records.c.id)
-    found: list[Row[Any]] = []
+    found: list[AnyRow] = []
     for confirmed in (True, False):
         if len(found) < count:
             found += connection.execute(query.where(records.c.confirmed == confirmed).limit(count - len(found)))

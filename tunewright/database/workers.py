@@ -8,17 +8,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, and_, delete, func, or_, select, update
 
 from tunewright.database import catalog, jobs, trials
 from tunewright.database import schema as tables
 from tunewright.database.connection import ConflictError, NotFoundError, upsert
-from tunewright.database.schema import NOW, batches, targets, workers, workloads
+from tunewright.database.schema import NOW, AnyRow, batches, targets, workers, workloads
 from tunewright.records import CODEGEN_VERSION, Measurement
 from tunewright.target import Target
 
 IS_ALIVE = workers.c.expires_at >= NOW
 CAN_SERVE = and_(IS_ALIVE, workers.c.codegen_version == CODEGEN_VERSION)
+# Whether the worker is one that the job can use.
+SERVES_JOB = and_(
+    CAN_SERVE,
+    workers.c.target_id == func.coalesce(tables.jobs.c.target_id, workers.c.target_id),
+    workers.c.threads == func.coalesce(tables.jobs.c.threads, workers.c.threads),
+)
 
 # The weight of the newest batch in a worker's moving averages.
 _RECENCY = 0.2
@@ -41,12 +47,12 @@ def register(connection: Connection, key: str, target: Target, lease_seconds: fl
     """`values` are columns of the worker. Registering again is harmless."""
     check_codegen(values["codegen_version"])
     target_id = catalog.add_target(connection, target, values.get("peak_gflops"), values.get("bandwidth_gbs"))
-    values |= {"target_id": target_id, "seen_at": NOW, "expires_at": NOW + lease_seconds}
+    values |= {"target_id": target_id, "threads": target.threads, "seen_at": NOW, "expires_at": NOW + lease_seconds}
     statement = upsert(connection, workers).values(key=key, **values)
     connection.execute(statement.on_conflict_do_update(index_elements=["key"], set_=values))
 
 
-def find(connection: Connection, key: str) -> Row[Any]:
+def find(connection: Connection, key: str) -> AnyRow:
     if (worker := connection.execute(select(workers).where(workers.c.key == key)).first()) is None:
         raise NotFoundError(f"There is no worker {key!r}. Register it first.")
     check_codegen(worker.codegen_version)
@@ -76,10 +82,10 @@ def free_batches(connection: Connection) -> dict[int, int]:
         .select_from(batches.join(tables.jobs))
         .where(~batches.c.done, batches.c.expires_at < NOW, _job.codegen_version == CODEGEN_VERSION)
     )
-    return {target_id: count for target_id, count in connection.execute(query.group_by(_job.target_id))}
+    return {row[0]: row[1] for row in connection.execute(query.group_by(_job.target_id))}
 
 
-def lease(connection: Connection, worker: Row[Any], lease_seconds: float) -> dict[str, Any] | None:
+def lease(connection: Connection, worker: AnyRow, lease_seconds: float) -> dict[str, Any] | None:
     """The next batch for a worker's target, from the job that has had the least of the workers' time."""
     # A worker that asks holds nothing, so a batch in its name is one whose answer never reached it.
     is_free = or_(batches.c.expires_at < NOW, batches.c.worker_id == worker.id)
@@ -155,16 +161,16 @@ def live_targets(connection: Connection) -> list[Target]:
     return [Target.from_json(description) for description in connection.scalars(query.order_by(targets.c.key))]
 
 
-def _is_lease(worker: Row[Any], batch_id: int, attempt: int) -> ColumnElement[bool]:
+def _is_lease(worker: AnyRow, batch_id: int, attempt: int) -> ColumnElement[bool]:
     return and_(batches.c.id == batch_id, batches.c.attempt == attempt, batches.c.worker_id == worker.id)
 
 
-def _change_lease(connection: Connection, worker: Row[Any], batch_id: int, attempt: int, **values: Any) -> bool:
+def _change_lease(connection: Connection, worker: AnyRow, batch_id: int, attempt: int, **values: Any) -> bool:
     held = (_is_lease(worker, batch_id, attempt), batches.c.expires_at >= NOW)
     return bool(connection.execute(update(batches).where(*held).values(values)).rowcount)
 
 
-def _mark_seen(connection: Connection, worker: Row[Any], lease_seconds: float) -> None:
+def _mark_seen(connection: Connection, worker: AnyRow, lease_seconds: float) -> None:
     seen = update(workers).where(workers.c.id == worker.id)
     connection.execute(seen.values(seen_at=NOW, expires_at=NOW + lease_seconds))
 

@@ -1,0 +1,165 @@
+"""`tunewright jobs`"""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tunewright.cli.options import Json, TokenFile, token_from
+from tunewright.cli.output import console, format_latency, print_json, printable
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from tunewright.client import Client
+    from tunewright.protocol import Job
+
+app = typer.Typer(
+    no_args_is_help=True,
+    help="List, follow and steer the jobs of a server. `tunewright tune --server URL` submits one.\n\n"
+    "\b\nExample:\n  tunewright jobs list --server http://127.0.0.1:8000",
+)
+
+_LOCAL = "http://127.0.0.1:8000"
+
+Server = Annotated[str, typer.Option("--server", metavar="URL", help="The server.")]
+JobId = Annotated[int, typer.Argument(metavar="ID", min=0, show_default=False)]
+
+
+@app.command("list")
+def list_jobs(
+    state: Annotated[str | None, typer.Option(help="Only jobs in this state, such as running.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most jobs to list.")] = 20,
+    server: Server = _LOCAL,
+    token_file: TokenFile = None,
+    as_json: Json = False,
+) -> None:
+    """List jobs, newest first.
+
+    \b
+    Example:
+      tunewright jobs list --state running
+    """
+    from rich.table import Table
+
+    with _client(server, token_file) as client:
+        jobs = list(itertools.islice(client.jobs(state and state.strip().lower()), limit))
+    if as_json:
+        print_json({"items": [job.model_dump(mode="json") for job in jobs]})
+        return
+    table = Table("ID", "Name", "State", "Done", "Trials", "Default", "Best", box=None, pad_edge=False)
+    table.columns[1].overflow = "fold"
+    for job in jobs:
+        latencies = map(format_latency, (job.default_latency_us, job.best_latency_us))
+        table.add_row(str(job.id), printable(job.name), job.state, f"{job.progress:.0%}", str(job.trials), *latencies)
+    console().print(table if jobs else "There are no such jobs.")
+    for reason in dict.fromkeys(job.waiting for job in jobs if job.waiting):
+        console().print(printable(reason), soft_wrap=True)
+
+
+@app.command()
+def show(job: JobId, server: Server = _LOCAL, token_file: TokenFile = None, as_json: Json = False) -> None:
+    """Show a job and its kernels.
+
+    \b
+    Example:
+      tunewright jobs show 7
+    """
+    with _client(server, token_file) as client:
+        _print(client.job(job), as_json, with_kernels=True)
+
+
+@app.command()
+def watch(job: JobId, server: Server = _LOCAL, token_file: TokenFile = None, as_json: Json = False) -> None:
+    """Follow a job until it ends. Ctrl-C leaves it running.
+
+    \b
+    Example:
+      tunewright jobs watch 7
+    """
+    from tunewright.api.remote import progress_of
+    from tunewright.cli.progress import ProgressDisplay
+
+    with _client(server, token_file) as client:
+        latest = client.job(job)
+        with ProgressDisplay(latest.budget.seconds, latest.budget.trials) as display:
+            for latest in client.watch(job):
+                display.update(progress_of(latest))
+    _print(latest, as_json, with_kernels=True)
+    if latest.state != "finished":
+        raise typer.Exit(1)
+
+
+@app.command()
+def cancel(job: JobId, server: Server = _LOCAL, token_file: TokenFile = None, as_json: Json = False) -> None:
+    """End a job. What it has measured is kept.
+
+    \b
+    Example:
+      tunewright jobs cancel 7
+    """
+    with _client(server, token_file) as client:
+        _print(client.control(job, "cancel"), as_json)
+
+
+@app.command()
+def pause(job: JobId, server: Server = _LOCAL, token_file: TokenFile = None, as_json: Json = False) -> None:
+    """Stop a job's measuring and its clock, until it is resumed.
+
+    \b
+    Example:
+      tunewright jobs pause 7
+    """
+    with _client(server, token_file) as client:
+        _print(client.control(job, "pause"), as_json)
+
+
+@app.command()
+def resume(job: JobId, server: Server = _LOCAL, token_file: TokenFile = None, as_json: Json = False) -> None:
+    """Let a paused job go on.
+
+    \b
+    Example:
+      tunewright jobs resume 7
+    """
+    with _client(server, token_file) as client:
+        _print(client.control(job, "resume"), as_json)
+
+
+@app.command()
+def extend(
+    job: JobId,
+    trials: Annotated[int | None, typer.Option(help="Trials to add.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="Seconds to add.")] = None,
+    server: Server = _LOCAL,
+    token_file: TokenFile = None,
+    as_json: Json = False,
+) -> None:
+    """Add to a job's budget. A job that has ended is queued again.
+
+    \b
+    Example:
+      tunewright jobs extend 7 --seconds 300
+    """
+    with _client(server, token_file) as client:
+        _print(client.extend(job, trials=trials, seconds=seconds), as_json)
+
+
+def _client(server: str, token_file: Path | None) -> Client:
+    from tunewright.client import Client
+
+    return Client(server, token_from(token_file))
+
+
+def _print(job: Job, as_json: bool, *, with_kernels: bool = False) -> None:
+    if as_json:
+        print_json(job.model_dump(mode="json"))
+        return
+    console().print(printable(f"Job {job.id} ({job.name}): {job.state}."), soft_wrap=True)
+    if with_kernels:
+        from tunewright.api.remote import progress_of
+        from tunewright.cli.progress import print_summary
+
+        print_summary(progress_of(job))

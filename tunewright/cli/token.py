@@ -1,0 +1,89 @@
+"""`tunewright token`"""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from tunewright.cli.options import Db, Json
+from tunewright.cli.output import console, error_console, print_json
+
+app = typer.Typer(
+    no_args_is_help=True,
+    help="Make and revoke the tokens of a server, in its database.\n\n"
+    "\b\nExample:\n  tunewright token create ci --role submit",
+)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Whose token it is.", show_default=False)]
+
+
+@app.command()
+def create(
+    name: Name,
+    role: Annotated[str, typer.Option(help="read, submit, worker or admin.", show_default=False)],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Print a new token. Once there is one, the server asks every caller for theirs.
+
+    \b
+    Example:
+      tunewright token create rack4 --role worker > worker.token
+    """
+    from tunewright.database import open_database, tokens
+
+    role = role.strip().lower()
+    with open_database(db) as database, database.write() as connection:
+        secret = tokens.create(connection, name, role)
+    if as_json:
+        print_json({"name": name, "role": role, "token": secret})
+    else:
+        print(secret)
+        error_console().print(f"Only its digest is stored, in {database.name}. Keep it now.", soft_wrap=True)
+
+
+@app.command("list")
+def list_tokens(db: Db = None, as_json: Json = False) -> None:
+    """List the tokens' names and roles.
+
+    \b
+    Example:
+      tunewright token list
+    """
+    from rich.table import Table
+
+    from tunewright.database import open_database, tokens
+
+    with open_database(db, create=False) as database, database.read() as connection:
+        rows = [
+            row | {key: _time(row[key]) for key in ("created_at", "revoked_at")} for row in tokens.listing(connection)
+        ]
+    if as_json:
+        print_json({"items": rows})
+        return
+    table = Table("Name", "Role", "Created", "Revoked", box=None, pad_edge=False)
+    table.columns[0].overflow = "fold"
+    for row in rows:
+        table.add_row(*row.values())
+    console().print(table if rows else "There are no tokens. `tunewright token create` makes one.")
+
+
+@app.command()
+def revoke(name: Name, db: Db = None) -> None:
+    """Revoke a token. Every server refuses it from its next request on.
+
+    \b
+    Example:
+      tunewright token revoke rack4
+    """
+    from tunewright.database import open_database, tokens
+
+    with open_database(db, create=False) as database, database.write() as connection:
+        tokens.revoke(connection, name)
+    console().print(f"Revoked {name}.")
+
+
+def _time(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

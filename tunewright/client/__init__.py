@@ -1,0 +1,6 @@
+"""The HTTP client."""
+
+from tunewright.client.client import Client
+from tunewright.client.session import RefusedError, Session, UnavailableError, read_token
+
+__all__ = ["Client", "RefusedError", "Session", "UnavailableError", "read_token"]

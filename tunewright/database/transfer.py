@@ -1,0 +1,63 @@
+"""Exports and imports as files."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from tunewright.database.connection import DatabaseError, locate
+from tunewright.database.database import Database, open_database
+from tunewright.database.export import json_lines
+from tunewright.database.ingest import Imported, import_records
+from tunewright.database.record_queries import Selection
+from tunewright.database.schema import storable
+from tunewright.errors import TunewrightError
+
+
+def open_existing(db: str | None) -> Database:
+    """Where a slip in the name must not pass for an empty database."""
+    url = locate(db)
+    if url.drivername == "sqlite" and not os.path.exists(url.database or ""):
+        raise DatabaseError(f"There is no database at {url.database}. Name one with --db.")
+    return open_database(db, create=False)
+
+
+def export_file(db: str | None, path: Path | None, target: str | None, job: int | None) -> None:
+    """A file appears whole or not at all. With no path, or `-`, write to standard output."""
+    with open_existing(db) as database:
+        chunks = json_lines(database, Selection(target=target and storable(target), job=job))
+        if path is None or str(path) == "-":
+            sys.stdout.writelines(chunks)
+            return
+        try:
+            if path.exists() and not path.is_file():
+                with path.open("w") as device:
+                    device.writelines(chunks)
+                return
+            if path.exists() and _is_sqlite(path):
+                raise TunewrightError(f"{path} is a database, which the export would replace. Name it with --db.")
+            path = path.resolve()
+            draft = path.with_name(f".{path.name}.{os.getpid()}")
+            try:
+                with draft.open("w") as file:
+                    file.writelines(chunks)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            raise TunewrightError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def import_file(db: str | None, path: Path) -> Imported:
+    try:
+        is_piped = str(path) == "-"
+        with open(0 if is_piped else path, "rb", closefd=not is_piped) as file, open_database(db) as database:
+            return import_records(database, file)
+    except OSError as error:
+        raise TunewrightError(f"{path} cannot be imported: {error.strerror}.") from None
+
+
+def _is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"

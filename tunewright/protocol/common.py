@@ -1,0 +1,73 @@
+"""What the messages share, and the limits that a client can know beforehand."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+MAX_BODY_BYTES = 8 << 20
+MAX_NESTING = 64
+MAX_WORKLOADS = 1000
+MAX_TENSOR_BYTES = 4 << 30
+MAX_TRIALS = 1_000_000_000
+MAX_SECONDS = 365 * 86400
+MAX_ID = (1 << 53) - 1
+
+KEY_PATTERN = r"^[0-9a-f]{32}$"
+TARGET_PATTERN = r"^[A-Za-z0-9_.:-]{1,200}$"
+
+Role = Literal["read", "submit", "worker", "admin"]
+Item = TypeVar("Item")
+
+
+def _check_nesting(document: dict[str, Any]) -> dict[str, Any]:
+    level: list[Any] = [document]
+    for _ in range(MAX_NESTING):
+        members = (member for part in level for member in (part.values() if isinstance(part, dict) else part))
+        if not (level := [member for member in members if isinstance(member, dict | list)]):
+            return document
+    raise ValueError(f"it is nested more than {MAX_NESTING} deep")
+
+
+Document = Annotated[dict[str, Any], AfterValidator(_check_nesting)]
+Name = Annotated[str, Field(max_length=1024)]
+
+
+class Request(BaseModel):
+    """What a person writes. An unknown field is refused, as it is most likely a slip."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
+
+
+class Message(BaseModel):
+    """What a program writes. An unknown field is ignored, as it is most likely from a newer release."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Page(Message, Generic[Item]):
+    items: list[Item]
+    next: str | None = None
+    """Pass it as `cursor` for the next page. Null on the last."""
+
+
+class Problem(Message):
+    """An error, as RFC 9457 lays it out."""
+
+    type: str = "about:blank"
+    title: str = Field(examples=["Not Found"])
+    status: int = Field(examples=[404])
+    detail: str = Field(examples=["There is no job 7."])
+
+
+class Health(Message):
+    status: Literal["ok"] = "ok"
+    version: str
+    codegen_version: int
+
+
+class Caller(Message):
+    name: str | None
+    """The token's name. Null where the server has no tokens, and so needs none."""
+    role: Role

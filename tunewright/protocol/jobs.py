@@ -1,0 +1,167 @@
+"""Messages about jobs."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from tunewright.protocol.common import (
+    MAX_ID,
+    MAX_SECONDS,
+    MAX_TRIALS,
+    MAX_WORKLOADS,
+    TARGET_PATTERN,
+    Document,
+    Message,
+    Name,
+    Request,
+)
+from tunewright.target import MAX_THREADS
+
+State = Literal["queued", "running", "paused", "finished", "failed", "cancelled"]
+ENDED_STATES = ("finished", "failed", "cancelled")
+
+
+class BudgetRequest(Request):
+    """Trials, seconds or both. A job ends at the first limit that it reaches."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"trials": 64}, {"seconds": 60}]})
+
+    trials: int | None = Field(None, ge=1, le=MAX_TRIALS, strict=True)
+    seconds: float | None = Field(None, gt=0, le=MAX_SECONDS, strict=True)
+    """Time spent waiting for a worker does not count."""
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.trials is None and self.seconds is None:
+            raise ValueError("give trials, seconds or both")
+        return self
+
+
+class WorkloadRequest(Request):
+    """Either an operator with its parameters, or a program."""
+
+    op: str | None = Field(None, max_length=100)
+    params: Document = Field(default_factory=dict)
+    program: Document | None = None
+    """A document in the format `tunewright.program`."""
+    name: Name | None = None
+    weight: float = Field(1, gt=0, le=1e9)
+    """How many times the model runs this workload in one call."""
+    layers: list[Name] = Field(default_factory=list, max_length=10_000)
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if (self.op is None) == (self.program is None) or (self.params and self.op is None):
+            raise ValueError('give either "op" with its "params", or "program"')
+        return self
+
+
+class JobOptions(Request):
+    name: Name | None = None
+    target: Annotated[str, Field(pattern=TARGET_PATTERN)] | None = None
+    """A key from /v1/targets, or the name of a CPU or instruction set. By default, what the live workers have."""
+    threads: int | None = Field(None, ge=1, le=MAX_THREADS)
+    seed: int | None = Field(None, ge=0, le=MAX_ID)
+
+
+class JobRequest(JobOptions):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {"workloads": [{"op": "matmul", "params": {"m": 64, "n": 64, "k": 64}}], "budget": {"trials": 64}}
+            ]
+        }
+    )
+
+    workloads: list[WorkloadRequest] = Field(min_length=1, max_length=MAX_WORKLOADS)
+    budget: BudgetRequest
+
+
+class JobBudget(Message):
+    trials: int | None
+    seconds: float | None
+
+
+class JobTask(Message):
+    """One workload of a job. The counts are this job's; the latencies take in all that is stored."""
+
+    workload: str
+    name: str
+    signature: str
+    weight: float
+    layers: list[str]
+    flops: int
+    bytes: int
+    trials: int
+    failed_trials: int
+    default_latency_us: float | None
+    best_latency_us: float | None
+    best_record: int | None
+
+
+class JobSummary(Message):
+    id: int = Field(examples=[7])
+    name: str = Field(examples=["matmul:m=64,n=64,k=64"])
+    state: State
+    waiting: str | None
+    """Why nothing is being measured, if so."""
+    message: str
+    """Why the job failed."""
+    local: bool
+    """A run of `tunewright tune` without a server. It can be cancelled, but not paused or extended."""
+    submitted_by: str | None
+    target: str | None = Field(examples=["x86_64-znver3-avx2-2t"])
+    """Null while the job waits for the first worker, whose target it takes."""
+    peak_gflops: float | None
+    budget: JobBudget
+    seed: int | None
+    task_count: int
+    trials: int
+    failed_trials: int
+    progress: float
+    """From 0 to 1."""
+    seconds: float
+    seconds_left: float | None
+    search_seconds: float
+    build_seconds: float
+    run_seconds: float
+    default_latency_us: float | None
+    """The weighted sum over the tasks, once each has been tried."""
+    best_latency_us: float | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class Job(JobSummary):
+    tasks: list[JobTask]
+
+
+class CurvePoint(Message):
+    seconds: float
+    trials: int
+    latency_us: float
+
+
+class Curve(Message):
+    """The job's best latency over time. It may rise a little when a lucky timing is corrected."""
+
+    default_latency_us: float | None
+    points: list[CurvePoint]
+
+
+class OperatorParameter(Message):
+    name: str
+    type: str
+    default: bool | int | float | str | list[int] | None
+    summary: str
+
+
+class Operator(Message):
+    name: str = Field(examples=["matmul"])
+    kind: str
+    summary: str
+    parameters: list[OperatorParameter]

@@ -1,0 +1,123 @@
+"""Messages about what the database holds."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+
+from tunewright.protocol.common import Message
+from tunewright.records import Status
+
+
+class TargetResult(Message):
+    """How a workload stands on one target, under the server's code generator."""
+
+    target: str
+    trials: int
+    failed_trials: int
+    default_latency_us: float | None
+    default_record: int | None
+    best_latency_us: float | None
+    best_record: int | None
+
+
+class WorkloadSummary(Message):
+    key: str = Field(examples=["5e4a91a8dd436eafdeedc42717f32d36"])
+    name: str = Field(examples=["matmul:m=64,n=64,k=64"])
+    operator: str = Field(examples=["matmul"])
+    signature: str = Field(examples=["float32[64x64], float32[64x64] -> float32[64x64]"])
+    flops: int
+    bytes: int
+    """Of the inputs and outputs, which is the least that a call must move."""
+    created_at: datetime
+    results: list[TargetResult]
+
+
+class WorkloadDetail(WorkloadSummary):
+    program: dict[str, Any]
+    text: str
+    """The unscheduled loops."""
+
+
+class Record(Message):
+    id: int
+    workload: str
+    workload_name: str
+    target: str
+    codegen_version: int
+    job: int | None
+    """Null for an imported record."""
+    job_seconds: float | None
+    worker: str | None
+    status: Status
+    latency_us: float | None = Field(examples=[5.4])
+    gflops: float | None
+    message: str
+    noise: float
+    confirmed: bool
+    """It won when it was timed again, interleaved with its rivals."""
+    is_default: bool
+    predicted: float | None
+    """The cost model's score before the trial. Higher is faster."""
+    build_seconds: float
+    run_seconds: float
+    created_at: datetime
+
+
+class TracedRecord(Record):
+    trace: dict[str, Any] | None = None
+    """A document in the format `tunewright.trace`, with its `steps` and `decisions`."""
+
+
+class RecordDetail(TracedRecord):
+    trace_text: str
+
+
+class TrialPoint(Message):
+    number: int
+    """The trial's place among all that were selected, from 1."""
+    record: int
+    job: int | None
+    job_seconds: float | None
+    status: Status
+    latency_us: float | None
+    least_latency_us: float | None
+    """The least of all trials up to this one, those left out included."""
+    predicted: float | None
+    is_default: bool
+    confirmed: bool
+
+
+class TrialPoints(Message):
+    total: int
+    points: list[TrialPoint]
+
+
+class FailureMessage(Message):
+    message: str
+    count: int
+    record: int
+
+
+class FailureCause(Message):
+    status: Status
+    count: int
+    messages: list[FailureMessage]
+    """The commonest few. /v1/records lists all."""
+
+
+class TargetSummary(Message):
+    key: str = Field(examples=["x86_64-znver3-avx2-2t"])
+    triple: str
+    cpu: str
+    isa: str
+    threads: int
+    l1_bytes: int
+    l2_bytes: int
+    l3_bytes: int
+    peak_gflops: float | None
+    """The highest float32 rate that a machine measured on all the target's threads."""
+    bandwidth_gbs: float | None
+    live_workers: int

@@ -1,0 +1,39 @@
+"""The ASGI application."""
+
+from __future__ import annotations
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from tunewright import __version__
+from tunewright.database import Database
+from tunewright.server import problems
+from tunewright.server.access import Doorkeeper
+from tunewright.server.context import Context
+from tunewright.server.dispatch import Dispatch
+from tunewright.server.gate import Gate
+from tunewright.server.metrics import Metrics
+from tunewright.server.routes import jobs, records, status, workers
+from tunewright.server.settings import Settings
+
+
+def create_app(database: Database, settings: Settings | None = None) -> FastAPI:
+    """The routes alone. Jobs advance only while a search process runs on the same database."""
+    settings = settings or Settings()
+    # This FastAPI serves the scripts of /docs itself, so that the page needs no CDN.
+    app = FastAPIOffline(
+        title="Tunewright",
+        summary="Auto-tuning for tensor programs on CPUs.",
+        version=__version__,
+        redoc_url=None,
+        static_url="/docs/assets",
+        responses=problems.RESPONSES,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.context = Context(database, settings, Metrics(database), Dispatch(database, settings.lease_seconds))
+    app.state.doorkeeper = Doorkeeper(database, settings)
+    app.add_middleware(Gate, context=app.state.context, doorkeeper=app.state.doorkeeper)
+    problems.install(app)
+    for routes in (jobs, records, workers, status):
+        app.include_router(routes.router)
+    return app

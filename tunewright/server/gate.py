@@ -1,0 +1,82 @@
+"""What every request passes before any of its body is read: access, the size limit, metrics and the log."""
+
+from __future__ import annotations
+
+import logging
+import time
+from http import HTTPMethod
+
+from fastapi.concurrency import run_in_threadpool
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tunewright.database import DatabaseError
+from tunewright.protocol.common import MAX_BODY_BYTES
+from tunewright.server.access import Doorkeeper
+from tunewright.server.context import Context
+from tunewright.server.problems import problem_for
+
+UPLOAD_PATH = "/v1/jobs/onnx"
+
+log = logging.getLogger(__name__)
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, context: Context, doorkeeper: Doorkeeper) -> None:
+        self._app, self._context, self._doorkeeper = app, context, doorkeeper
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started, path, headers = time.perf_counter(), scope["path"], Headers(scope=scope)
+
+        async def send_and_note(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).setdefault("X-Content-Type-Options", "nosniff")
+                self._note(scope, message["status"], time.perf_counter() - started)
+            await send(message)
+
+        try:
+            is_public = not path.startswith(("/v1/", "/metrics"))
+            caller = await run_in_threadpool(self._doorkeeper.admit, headers, is_public)
+            scope.setdefault("state", {})["caller"] = caller
+            limit = self._context.settings.max_upload_bytes if path == UPLOAD_PATH else MAX_BODY_BYTES
+            receive = _limited(receive, headers, limit)
+        except (HTTPException, DatabaseError) as error:
+            await problem_for(error)(scope, receive, send_and_note)
+            return
+        if path != UPLOAD_PATH and scope["method"] in ("POST", "PUT"):
+            # `curl -d` calls its body a form. Other sites' forms are kept out by their Origin, or for want of a token.
+            MutableHeaders(scope=scope)["content-type"] = "application/json"
+        await self._app(scope, receive, send_and_note)
+
+    def _note(self, scope: Scope, status: int, seconds: float) -> None:
+        # Labels come from closed sets, or a caller could grow the metrics without end.
+        route = getattr(scope.get("route"), "path", "other")
+        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
+        self._context.metrics.requests.labels(method, route, status).inc()
+        self._context.metrics.seconds.labels(route).observe(seconds)
+        is_routine = method == "GET" or route.startswith("/v1/workers/")
+        if status >= 400 or not is_routine:
+            caller = getattr(scope.get("state", {}).get("caller"), "name", None)
+            fields = {"method": method, "path": scope["path"][:200], "status": status, "caller": caller}
+            log.info("Request.", extra=fields | {"milliseconds": round(seconds * 1e3, 1)})
+
+
+def _limited(receive: Receive, headers: Headers, limit: int) -> Receive:
+    too_large = HTTPException(413, f"The body is larger than the limit of {limit / (1 << 20):g} MiB.")
+    if (declared := headers.get("content-length", "")).isdecimal() and float(declared) > limit:
+        raise too_large
+    received = 0
+
+    async def receive_within_limit() -> Message:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        if received > limit:
+            raise too_large
+        return message
+
+    return receive_within_limit

@@ -1,0 +1,35 @@
+"""The state of the server itself."""
+
+from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
+from sqlalchemy import select
+
+from tunewright import __version__
+from tunewright.database.schema import jobs
+from tunewright.protocol import Caller, Health
+from tunewright.records import CODEGEN_VERSION
+from tunewright.server.access import READER, Anyone
+from tunewright.server.context import Service
+
+router = APIRouter(tags=["server"])
+
+
+@router.get("/healthz")
+def get_health(service: Service) -> Health:
+    """200 if the database answers, else 503. Needs no token."""
+    with service.database.read() as connection:
+        connection.execute(select(jobs.c.id).limit(1)).all()
+    return Health(version=__version__, codegen_version=CODEGEN_VERSION)
+
+
+@router.get("/metrics", response_class=PlainTextResponse, dependencies=[READER])
+def get_metrics(service: Service) -> PlainTextResponse:
+    """In Prometheus's text format."""
+    return PlainTextResponse(generate_latest(service.metrics.registry), media_type="text/plain; version=0.0.4")
+
+
+@router.get("/v1/me")
+async def get_caller(caller: Anyone) -> Caller:
+    """Whose token this is, and its role."""
+    return caller

@@ -1,0 +1,89 @@
+"""The routes that workers call, and the list of workers."""
+
+import asyncio
+import logging
+import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from tunewright.database import job_queries, workers
+from tunewright.protocol import Heartbeat, Lease, Page, Receipt, Registration, Renewal, Report, WorkerSummary
+from tunewright.protocol.common import KEY_PATTERN
+from tunewright.protocol.workers import MAX_WAIT_SECONDS
+from tunewright.records import Measurement
+from tunewright.server.access import READER, WORKER
+from tunewright.server.context import Service
+from tunewright.server.dispatch import POLL_SECONDS
+from tunewright.server.routes.parameters import Cursor, Limit, TargetKey
+from tunewright.target import Target
+
+router = APIRouter(prefix="/v1/workers", tags=["workers"])
+
+WorkerId = Annotated[str, Path(pattern=KEY_PATTERN, description="Chosen at random by the worker when it starts.")]
+
+log = logging.getLogger(__name__)
+
+
+@router.get("", response_model=Page[WorkerSummary], dependencies=[READER])
+def list_workers(
+    service: Service, target: TargetKey = None, alive: bool | None = None, cursor: Cursor = None, limit: Limit = 50
+) -> Any:
+    """Newest first. A worker that is gone stays listed for a week."""
+    with service.database.read() as connection:
+        return job_queries.list_workers(connection, cursor, limit, target, alive)
+
+
+@router.put("/{id}", dependencies=[WORKER])
+def register_worker(service: Service, id: WorkerId, worker: Registration) -> Renewal:
+    """Refused with 409 if the worker's code generator differs from the server's."""
+    target, lease_seconds = Target.from_json(worker.target), service.settings.lease_seconds
+    with service.database.write() as connection:
+        workers.register(connection, id, target, lease_seconds, **worker.model_dump(exclude={"target"}))
+    log.info("A worker has joined.", extra={"worker": worker.name, "target": target.key})
+    return Renewal(lease_seconds=lease_seconds)
+
+
+@router.delete("/{id}", status_code=204, dependencies=[WORKER])
+def remove_worker(service: Service, id: WorkerId) -> None:
+    """Leave, and hand back any lease."""
+    with service.database.write() as connection:
+        workers.leave(connection, id)
+
+
+@router.post("/{id}/heartbeat", dependencies=[WORKER])
+def beat(service: Service, id: WorkerId, heartbeat: Heartbeat) -> Renewal:
+    held = (heartbeat.holding.batch, heartbeat.holding.attempt) if heartbeat.holding else None
+    with service.database.write() as connection:
+        holding = workers.heartbeat(connection, id, held, service.settings.lease_seconds)
+    return Renewal(lease_seconds=service.settings.lease_seconds, holding=holding)
+
+
+@router.post("/{id}/lease", response_model=Lease, responses={204: {"description": "No work."}}, dependencies=[WORKER])
+async def lease_batch(
+    service: Service,
+    id: WorkerId,
+    request: Request,
+    wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for work.")] = 0,
+) -> Any:
+    """Take a batch for the worker's target. A worker holds one at a time."""
+    deadline = time.monotonic() + wait
+    worker, lease = await run_in_threadpool(service.dispatch.lease, id)
+    while lease is None and time.monotonic() < deadline and not service.closing.is_set():
+        await asyncio.sleep(POLL_SECONDS)
+        if await service.dispatch.take_turn(worker.target_id):
+            if await request.is_disconnected():
+                break
+            worker, lease = await run_in_threadpool(service.dispatch.lease, id, is_retry=True)
+    return lease or Response(status_code=204)
+
+
+@router.post("/{id}/report", dependencies=[WORKER])
+def report_results(service: Service, id: WorkerId, report: Report) -> Receipt:
+    """Answered once the results are on the disk. Safe to repeat. Refused with 409 if the lease has ended."""
+    measurements = [Measurement(**result.model_dump()) if result else None for result in report.results]
+    with service.database.write() as connection:
+        stored = workers.report(connection, id, report.batch, report.attempt, measurements)
+    service.metrics.trials.inc(stored)
+    return Receipt(stored=stored)

@@ -1,0 +1,129 @@
+"""The search of one job: a tuner whose batches go to workers, and whose results come back, through SQL."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator, Mapping
+
+from tunewright.database import Database, catalog, jobs, searches, trials
+from tunewright.database.schema import AnyRow
+from tunewright.measure import core_lock
+from tunewright.records import Batch, Budget, Trial
+from tunewright.tuner import Tuner
+
+_SAVE_SECONDS = 0.25
+# A worker on this machine may be timing, and a search beside it would spoil that.
+_PATIENCE_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Search:
+    """It holds nothing that is not stored, so it may be dropped at any moment and begun again anywhere."""
+
+    def __init__(self, database: Database, job: AnyRow) -> None:
+        self.attempt: int = job.attempt
+        self.outstanding: dict[int, Batch] = {}
+        self.is_over = False
+        self._database, self._job = database, job
+        self._tuner: Tuner | None = None
+        self._workload_ids: dict[str, int] = {}
+        self._seconds: float = job.seconds
+        self._search_seconds: float = job.search_seconds
+        self._counted_at = self._saved_at = time.monotonic()
+
+    def advance(self, workers: int, states: Mapping[int, AnyRow]) -> bool:
+        """Take in finished batches and hand out at most one. True if there may be more to do at once."""
+        mine = [states[number] for number in self.outstanding if number in states]
+        # The job's clock stands still while its batches only wait for a worker.
+        is_served = any(state.done or state.is_leased for state in mine)
+        self._count_time(self._tuner is not None and (is_served or not self.outstanding))
+        if (tuner := self._tuner or self._begin()) is None:
+            return False
+        if any(state.losses >= searches.MAX_LOSSES for state in mine):
+            self.end("failed", f"{searches.MAX_LOSSES} workers in a row were lost on one batch. Check their memory.")
+            return False
+        finished, batch = [state for state in mine if state.done], None
+        # One batch more than there are workers, so that none waits for the search.
+        if finished or len(self.outstanding) <= workers:
+            with self._searching():
+                for state in finished:
+                    told = self.outstanding.pop(state.id)
+                    pairs = zip(told.candidates, state.measurements, strict=True)
+                    tuner.tell(told, [Trial(each, trials.measurement_of(values)) for each, values in pairs if values])
+                batch = tuner.ask() if len(self.outstanding) <= workers else None
+        if batch is None and tuner.done:
+            self._finish(tuner)
+        elif batch is not None or (is_served and time.monotonic() - self._saved_at > _SAVE_SECONDS):
+            self._save(batch)
+        return batch is not None
+
+    def end(self, state: str, message: str = "") -> None:
+        self.is_over = True
+        with self._database.write() as connection:
+            searches.hold(connection, self._job.id, self.attempt)
+            jobs.change(connection, self._job.id, seconds=self._seconds, search_seconds=self._search_seconds)
+            jobs.end(connection, self._job.id, state, message)
+        log.info("A job has ended.", extra={"job": self._job.id, "state": state, "cause": message})
+
+    def _begin(self) -> Tuner | None:
+        """Build the tuner from all that is stored, once no batch of an earlier search can add to it."""
+        job = self._job
+        with self._database.write() as connection:
+            searches.hold(connection, job.id, self.attempt)
+            if not searches.drain(connection, job.id):
+                return None
+        with self._database.read() as connection:
+            target = catalog.load_target(connection, job.target_id)
+            tasks = searches.load_tasks(connection, job.id)
+            history = {
+                task.workload.key: trials.history(connection, task.workload.key, target.key) for task, _ in tasks
+            }
+        self._workload_ids = {task.workload.key: row.workload_id for task, row in tasks}
+        with self._searching():
+            self._tuner = Tuner(
+                [task for task, _ in tasks],
+                target,
+                Budget(job.budget_trials, job.budget_seconds),
+                seed=job.id if job.seed is None else job.seed,
+                history=history,
+                spent={task.workload.key: row.trials for task, row in tasks},
+                clock=lambda: self._seconds + time.monotonic() - self._counted_at,
+            )
+        known = sum(map(len, history.values()))
+        log.info("A search has begun.", extra={"job": job.id, "attempt": self.attempt, "known_trials": known})
+        return self._tuner
+
+    def _finish(self, tuner: Tuner) -> None:
+        with self._database.write() as connection:
+            job = searches.hold(connection, self._job.id, self.attempt)
+        has_time = job.budget_seconds is None or self._seconds < job.budget_seconds
+        if has_time and not self.outstanding and job.trials < tuner.progress().trials:
+            # Another job stored some of the same candidates first, so part of the budget is still to spend.
+            self._tuner = None
+        else:
+            self.end("finished")
+
+    def _save(self, batch: Batch | None) -> None:
+        with self._database.write() as connection:
+            searches.hold(connection, self._job.id, self.attempt)
+            jobs.change(connection, self._job.id, seconds=self._seconds, search_seconds=self._search_seconds)
+            if batch is not None:
+                workload_id = self._workload_ids[batch.workload.key]
+                self.outstanding[searches.add_batch(connection, self._job.id, workload_id, batch)] = batch
+        self._saved_at = time.monotonic()
+
+    def _count_time(self, counts: bool) -> None:
+        now = time.monotonic()
+        self._seconds += (now - self._counted_at) * counts
+        self._counted_at = now
+
+    @contextlib.contextmanager
+    def _searching(self) -> Iterator[None]:
+        with core_lock(exclusive=False, patience=_PATIENCE_SECONDS):
+            started = time.monotonic()
+            yield
+            self._search_seconds += time.monotonic() - started
+        self._count_time(True)

@@ -1,0 +1,18 @@
+"""What an operator may set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tunewright.database import tokens
+
+
+@dataclass(frozen=True)
+class Settings:
+    lease_seconds: float = 15.0
+    max_upload_bytes: int = 1 << 30
+    max_jobs: int = 1000
+    # Whether the server listens beyond loopback. If so it asks for a token whatever becomes of the token table.
+    exposed: bool = False
+    # The token of the server's own workers. It lives and dies with the process.
+    local_token: str = field(default_factory=tokens.new_secret, repr=False)

@@ -34,5 +34,9 @@ def check_records(db: object, server: object) -> None:
 
 
 def check_rules(rules: Sequence[Rule] | None) -> None:
-    if rules is not None and (isinstance(rules, str) or not isinstance(rules, Sequence)):
-        raise TunewrightError("rules must be a list of rules, such as [MyRule(), *tunewright.DEFAULT_RULES].")
+    if rules is None:
+        return
+    from tunewright.rules import Rule
+
+    if not isinstance(rules, Sequence) or not all(isinstance(rule, Rule) for rule in rules):
+        raise TunewrightError("rules must be a list of Rule instances, such as [MyRule(), *tunewright.DEFAULT_RULES].")

@@ -1,0 +1,74 @@
+import random
+
+import pytest
+
+from tests.search.synthetic import LARGE, TARGET, Splits, bowl, results, task_of
+from tunewright.cost_model import CostModel
+from tunewright.records import Batch
+from tunewright.search import Search, Space
+
+
+def searcher(rules, seed=0):
+    space = Space(task_of().workload.program, TARGET, rules)
+    return Search("workload", space, CostModel(seed), random.Random(seed))
+
+
+def run(search, rounds, known=None, **options):
+    known = {} if known is None else known
+    for _ in range(rounds):
+        candidates = search.propose(8, known.keys(), **options)
+        keys = {candidate.trace.key for candidate in candidates}
+        assert len(keys - known.keys()) == len(candidates)
+        known |= {trial.candidate.trace.key: trial for trial in results(Batch(None, tuple(candidates)))}
+        search.learn(known)
+    return known
+
+
+def fastest(known):
+    return min(known.values(), key=lambda trial: trial.measurement.latency_us)
+
+
+def test_search_gets_far_closer_to_the_best_than_random_sampling():
+    searched, sampled = [], []
+    for seed in range(3):
+        searched.append(fastest(run(searcher(LARGE, seed), 8)).measurement.latency_us - 100)
+        space, rng = Space(task_of().workload.program, TARGET, LARGE), random.Random(seed)
+        sampled.append(min(bowl(space.sample(rng).trace) for _ in range(64)) - 100)
+    assert sum(searched) < sum(sampled) / 4
+
+
+def test_the_first_proposals_are_near_the_default():
+    changes = [sum(size != 1 for size in each.trace.decisions.values()) for each in searcher(LARGE).propose(8, set())]
+    assert changes.count(1) >= 6
+
+
+def test_descent_changes_one_decision_of_the_best():
+    search = searcher(LARGE)
+    known = run(search, 3)
+    best = fastest(known).candidate.trace.decisions
+    proposals = search.propose(8, known.keys(), descend=True)
+    assert [len(candidate.trace.decisions.items() - best.items()) for candidate in proposals] == [1] * 8
+    assert [candidate.predicted for candidate in proposals] != [None] * 8
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_space_with_rejected_schedules_is_measured_to_the_last(seed):
+    rule = Splits(range(1, 8), range(1, 8), rejects=lambda sizes: sum(sizes) % 3 == 0)
+    known = run(searcher([rule], seed), 6)
+    assert len(known) == sum((a + b) % 3 != 0 for a in range(1, 8) for b in range(1, 8))
+
+
+def test_a_new_search_learns_from_stored_trials():
+    known = run(searcher(LARGE), 6)
+    resumed = searcher(LARGE, seed=1)
+    resumed.learn(known)
+    proposals = resumed.propose(8, known.keys())
+    assert all(candidate.predicted is not None for candidate in proposals)
+    assert sorted(bowl(candidate.trace) for candidate in proposals)[4] < 1.5 * fastest(known).measurement.latency_us
+
+
+def test_trials_that_other_rules_made_do_no_harm():
+    known = run(searcher([Splits(range(20, 40))]), 3)
+    search = searcher(LARGE)
+    search.learn(known)
+    assert len(search.propose(8, known.keys())) == 8

@@ -29,7 +29,7 @@ def emit_module(body: Body, arguments: Sequence[Buffer | None], target: Target, 
     for number, buffer in enumerate(arguments):
         if buffer:
             writer.addresses.pointers[buffer] = writer.read_slot("%arguments", number, "ptr")
-    writer.status = out.assign("alloca i32")
+    writer.status = out.alloca("i32", 4)
     out.line(f"  store i32 0, ptr {writer.status}")
     writer.body(body)
     writer.report_failure()
@@ -65,7 +65,7 @@ class _Writer:
         self.scratch_used = self.scratch_peak = self.stack_used = 0
         self.status = ""
         # Kept in a register, so that a checked lookup costs no branch.
-        self.failure_flag = self.out.assign("alloca i1")
+        self.failure_flag = self.out.alloca("i1", 1)
         self.out.line(f"  store i1 false, ptr {self.failure_flag}")
 
     def body(self, body: Body) -> None:
@@ -93,7 +93,7 @@ class _Writer:
             is_small = statement.in_registers or size <= MAX_STACK_BUFFER
             if is_small and self.stack_used + size <= MAX_STACK_BYTES:
                 self.stack_used += size
-                pointer = self.out.assign(f"alloca [{size} x i8], align {self.target.vector_bits // 8}", 0)
+                pointer = self.out.alloca(f"[{size} x i8]", self.target.vector_bits // 8)
             else:
                 pointer = self.out.pure(f"getelementptr i8, ptr {self.scratch}, i64 {self.scratch_used}", 0)
                 self.scratch_used += size
@@ -207,7 +207,7 @@ class _Writer:
         task.out.finish(f"internal void {name}({parameters}) {function_attributes(self.target)}")
         self.scratch_peak = max(self.scratch_peak, self.scratch_used + threads * task.scratch_peak)
 
-        closure = out.assign(f"alloca [{len(slots)} x i64], align {ALIGNMENT}", 0)
+        closure = out.alloca(f"[{len(slots)} x i64]", ALIGNMENT)
         for number, slot in enumerate(slots):
             out.line(f"  store {slot}, ptr {out.pure(f'getelementptr i64, ptr {closure}, i64 {number}')}")
         out.module.declarations[f"declare void @{_PARALLEL_FOR}(ptr, ptr, i64, i64)"] = None

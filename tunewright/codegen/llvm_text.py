@@ -87,6 +87,7 @@ class Function:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.scopes = [Scope()]
+        self.stack_slots: list[str] = []
 
     @property
     def depth(self) -> int:
@@ -112,6 +113,12 @@ class Function:
     def assign(self, instruction: str, depth: int = -1) -> str:
         name = self.fresh("%v")
         self.scopes[depth].lines.append(f"  {name} = {instruction}")
+        return name
+
+    def alloca(self, kind: str, alignment: int) -> str:
+        """In the entry block, the only place from which LLVM moves stack memory into registers."""
+        name = self.fresh("%v")
+        self.stack_slots.append(f"  {name} = alloca {kind}, align {alignment}")
         return name
 
     def pure(self, instruction: str, depth: int = -1) -> str:
@@ -172,4 +179,6 @@ class Function:
         return Value(self.pure(f"shufflevector {first}, {other}, {mask}"), first.dtype, len(picks))
 
     def finish(self, signature: str) -> None:
-        self.module.definitions.append("\n".join([f"define {signature} {{", *self.scopes[0].lines, "}"]))
+        self.module.definitions.append(
+            "\n".join([f"define {signature} {{", *self.stack_slots, *self.scopes[0].lines, "}"])
+        )

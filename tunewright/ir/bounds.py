@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
+from fractions import Fraction
 
 from tunewright.ir.index import ZERO, Atom, Division, Index, Quotient, Var
 
@@ -15,12 +16,12 @@ def lower_bound(index: Index, facts: Sequence[Index] = ()) -> int:
     best = _lower_bound_by_atoms(index, facts)
     # Taking away a positive multiple of a fact can only lower the value, and may cancel terms.
     for fact in sorted(facts, key=lambda fact: -len(fact.terms)):
-        shared = (atom for atom in fact.terms if atom in index.terms)
-        for multiple in sorted({index.terms[atom] // fact.terms[atom] for atom in shared}):
-            if multiple > 0:
-                smaller = index - fact * multiple
-                if (bound := _lower_bound_by_atoms(smaller, facts)) > best:
-                    return max(bound, lower_bound(smaller, [other for other in facts if other is not fact]))
+        shared = [(index.terms[atom], factor) for atom, factor in fact.terms.items() if atom in index.terms]
+        for ratio in sorted({Fraction(*pair) for pair in shared if pair[0] * pair[1] > 0}):
+            scaled = index * ratio.denominator - fact * ratio.numerator
+            if (bound := -(-_lower_bound_by_atoms(scaled, facts) // ratio.denominator)) > best:
+                others = [other for other in facts if other is not fact]
+                return max(bound, -(-lower_bound(scaled, others) // ratio.denominator))
     return best
 
 

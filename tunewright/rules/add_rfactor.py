@@ -30,5 +30,5 @@ class AddRFactor(Rule):
         choices = [1, *counts] if has_rows_to_share else [*counts, 1]
         parts = schedule.sample_categorical(f"{block}.partial_results", choices, "parallel")
         if parts > 1:
-            outer, _ = schedule.split(*handles(schedule, block, reduced[:1]), [parts, None])
+            outer, _ = schedule.split(handles(schedule, block, reduced)[0], [parts, None])
             schedule.rfactor(outer)

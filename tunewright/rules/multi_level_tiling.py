@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 
+from tunewright.errors import ScheduleError
 from tunewright.rules.access import arrange, cut, free_loops, handles, has_reuse
 from tunewright.rules.cache_tiles import Blocking, grid_of, ranked_blockings
 from tunewright.rules.contraction import Contraction, describe
@@ -168,7 +170,8 @@ class _Tiling:
             ]
             depths.sort(key=lambda depth: bool(runs) and depth > runs[0])
         depth = schedule.sample_categorical(f"{self.block}.epilogue", depths, "location")
-        schedule.reverse_compute_at(epilogue, places[depth - 1])
+        with contextlib.suppress(ScheduleError):  # an earlier rule may have left the tiles in another shape
+            schedule.reverse_compute_at(epilogue, places[depth - 1])
 
 
 def _reduction_order(contraction: Contraction, tile: RegisterTile) -> list[int]:

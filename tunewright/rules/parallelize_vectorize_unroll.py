@@ -9,7 +9,7 @@ from tunewright.ir.index import Index, Lookup, Var
 from tunewright.ir.program import Loop, walk
 from tunewright.rules.access import arrange, cut, free_loops, handles, instructions, is_prepared, offset, trips
 from tunewright.rules.rule import Rule
-from tunewright.scheduler import BlockRef, Schedule
+from tunewright.scheduler import BlockRef, LoopRef, Schedule
 from tunewright.target import Target
 
 MAX_UNROLLED_INSTRUCTIONS = 160
@@ -37,7 +37,7 @@ def _follow_layout(schedule: Schedule, block: BlockRef) -> None:
     for index, tile in zip(found.store_indices, layout.tiles, strict=True) if layout else ():
         for loop in free_loops(schedule, block):
             if 0 < tile < loop.extent and index.stride(loop.var) == 1:
-                cut(schedule, *handles(schedule, block, [loop]), tile)
+                cut(schedule, handles(schedule, block, [loop])[0], tile)
                 break
 
 
@@ -49,7 +49,7 @@ def _vectorize(schedule: Schedule, block: BlockRef, target: Target) -> None:
     store = offset(schedule.program, stage.buffer, found.store_indices)
     reads = [offset(schedule.program, *access) for access in found.accesses]
     costs = {loop: _vector_cost(loop, loops, store, reads, instructions(stage), lanes) for loop in options}
-    ranked = sorted(reversed(options), key=costs.__getitem__)
+    ranked = sorted(options[::-1], key=costs.__getitem__)  # of equals, the innermost first
     choices = [loops.index(loop) for loop in ranked if costs[loop] <= 2 * costs[ranked[0]]]
     chosen = loops[schedule.sample_categorical(f"{block}.vector_loop", choices)]
     partner = _transposing_partner(chosen, loops, store, reads, lanes)
@@ -63,7 +63,7 @@ def _vectorize(schedule: Schedule, block: BlockRef, target: Target) -> None:
     vectors = 1 if partner else schedule.sample_categorical(f"{block}.vectors", counts, "unroll")
     outer, inner = cut(schedule, refs[chosen], vectors * lanes)
     parts = {loop: [ref] for loop, ref in refs.items()} | {chosen: outer}
-    rows = []
+    rows: list[LoopRef] = []
     if partner:
         parts[partner], rows = cut(schedule, refs[partner], lanes)
     elif not outer and not stage.reducer and len(loops) > 1:

@@ -128,7 +128,8 @@ def substitute(body: Sequence[Node], values: Mapping[Var, Index], guard: Sequenc
 
 def _substitute_block(block: Block, values: Mapping[Var, Index], added: Sequence[Index]) -> Block:
     bindings = tuple([binding.substitute(values) for binding in block.bindings])
-    guard = needed([*(test.substitute(values) for test in block.guard), *added])
+    guard = needed([test.substitute(values) for test in block.guard])
+    guard += tuple([test for test in added if not is_shown(test, guard)])
     # Simplified, a binding may no longer look like the test that bounds it. It then gets one of its own.
     restated = [test for test in axis_guard(block.stage, bindings) if not is_shown(test, guard)]
     return Block(block.name, block.stage, bindings, (*guard, *restated))

@@ -40,6 +40,8 @@ def load(source: Source, dims: Dims = None) -> Graph:
         return _without_dims(source, dims)
     if isinstance(source, Program):
         return _without_dims(graph_of_program(source), dims)
+    if isinstance(source, str) and not source.strip():
+        raise TunewrightError("No model is named. Give a file, or an operator spec such as 'matmul:m=512,n=512,k=512'.")
     if isinstance(source, str) and is_spec(source) and not _is_file_name(source):
         name, program = parse_spec(source)
         return _without_dims(graph_of_program(program, name), dims)

@@ -42,7 +42,7 @@ _TYPES: dict[str, ParameterType] = {
     "int": "integer",
     "float": "number",
     "bool": "flag",
-    "str": "text",
+    "str": "word",
     "Ints": "integers",
 }
 
@@ -98,7 +98,7 @@ _ATTRIBUTES = {
 _WINDOW_NAMES = {"window": "kernel", "strides": "stride", "pads": "padding", "dilations": "dilation"}
 
 _SHAPE = Parameter("shape", "integers", (256, 256), "The input's shape")
-_DTYPE = Parameter("dtype", "text", "float32", "The element type")
+_DTYPE = Parameter("dtype", "word", "float32", "The element type")
 
 
 def _size(name: str, default: int, summary: str) -> Parameter:
@@ -118,7 +118,7 @@ def _spec(
     parameters = {parameter.name: parameter for parameter in own}
     for attribute, declared in entry.attributes.items():
         called, kind = renamed.get(attribute, attribute), _TYPES[declared.annotation.removesuffix(" | None")]
-        parameters[called] = Parameter(called, kind, entry.defaults.get(attribute), _ATTRIBUTES[attribute])
+        parameters.setdefault(called, Parameter(called, kind, entry.defaults.get(attribute), _ATTRIBUTES[attribute]))
     parameters.setdefault("dtype", _DTYPE)
     for called, default in defaults.items():
         parameters[called] = dataclasses.replace(parameters[called], default=default)
@@ -240,7 +240,7 @@ def _particular() -> Iterator[Spec]:
     )
     yield _spec("dense", _dense, *product, Parameter("bias", "flag", True, "Add a bias"))
     extents = Parameter("extents", "integers", (128,), "The extent of all letters, or of each in alphabetical order")
-    yield _spec("einsum", _einsum, extents, equation="ij,jk->ik")
+    yield _spec("einsum", _einsum, Parameter("equation", "text", "ij,jk->ik", _ATTRIBUTES["equation"]), extents)
     for rank in (1, 2, 3):
         yield from _windowed(rank)
     other = Parameter("other", "integers", None, "The second input's shape, if it differs")

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from tunewright.errors import TunewrightError
 from tunewright.ir.expr import MAX_RANK
 
-ParameterType = Literal["size", "integer", "number", "flag", "text", "integers"]
+ParameterType = Literal["size", "integer", "number", "flag", "word", "text", "integers"]
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _EXPECTED: dict[ParameterType, str] = {
@@ -21,6 +21,7 @@ _EXPECTED: dict[ParameterType, str] = {
     "integer": "a whole number",
     "number": "a number",
     "flag": "true or false",
+    "word": "a word",
     "text": "text",
     "integers": "whole numbers joined by x, such as 2x3",
 }
@@ -102,5 +103,6 @@ _READERS: dict[ParameterType, Callable[[Any], Any]] = {
     "number": _number,
     "flag": lambda value: _FLAGS[str(value).lower()],
     "text": _text,
+    "word": lambda value: _text(value).lower(),
     "integers": _integers,
 }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx import GraphProto
+
 from tunewright.frontends.onnx.elementwise import scalar
 from tunewright.frontends.onnx.node import Node, Results, converts
 from tunewright.ops.shapes import checked_axis, require
@@ -44,18 +46,26 @@ def _scan(node: Node) -> Results:
     ]
 
 
+def _passes_condition_on(body: GraphProto) -> bool:
+    """Whether a loop's body returns the condition as it got it, so that the trip count alone ends the loop."""
+    given, returned = body.input[1].name, body.output[0].name
+    copies = (node.output for node in body.node if node.op_type == "Identity" and given in node.input)
+    return given == returned or any(returned in names for names in copies)
+
+
 @converts("Loop", constants=("M",), note="unrolled; the condition must fold to a constant")
 def _loop(node: Node) -> Results:
     body, given = node.attribute("body"), node.optional(1)
     require(node.optional(0), "it needs a trip count.")
     trips, state = int(node.array(0).item()), [node[position] for position in range(2, len(node.given))]
     condition, steps = given or node.constant(True, "bool"), []
+    endless = not given or _passes_condition_on(body)
     for step in range(trips):
         # Without a condition among the inputs, ONNX has the body's own ignored.
         require(not given or scalar(condition) is not None, "its condition must be constant or fold to a constant.")
         if given and not scalar(condition):
             break
-        node.emitter.require_room(0 if given else (trips - step) * max(len(body.node), 1))
+        node.emitter.require_room((trips - step) * max(len(body.node), 1) if endless else 0)
         condition, *results = node.call(body, [node.constant(step, "int64"), condition, *state])
         state = results[: len(state)]
         steps.append(results[len(state) :])

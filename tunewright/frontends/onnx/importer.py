@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
 from onnx.defs import OpSchema
 
@@ -86,7 +87,8 @@ def import_model(
     if not model.HasField("graph") or not (model.opset_import or model.ir_version < 3):
         missing = "opset" if model.HasField("graph") else "graph"
         raise TunewrightError(f"{name} has no {missing}: it is cut off, or is not an ONNX model. Export it again.")
-    return _Importer(model, Emitter(name, limits or Limits()), path).run(dims or {}, fixed or {})
+    with np.errstate(all="ignore"):  # a size that overflows is refused where it is used
+        return _Importer(model, Emitter(name, limits or Limits()), path).run(dims or {}, fixed or {})
 
 
 def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from sqlalchemy import Column, ColumnElement, Connection, Row, Select
 
-from tunewright.database.schema import AnyRow
+from tunewright.database.schema import AnyRow, storable
 
 
 class Page(TypedDict):
@@ -34,7 +34,7 @@ def paged(
 
 
 def contains(column: Column[Any], word: str) -> ColumnElement[bool]:
-    return column.icontains(word, autoescape=True)
+    return column.icontains(storable(word), autoescape=True)
 
 
 def spread(count: int, most: int) -> list[int]:

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, exists, func, or_, select
 from tunewright.database import catalog, trials
 from tunewright.database.connection import NotFoundError
 from tunewright.database.paging import Page, contains, paged, spread
-from tunewright.database.schema import AnyRow, records, summaries, targets, workloads
+from tunewright.database.schema import AnyRow, records, storable, summaries, targets, workloads
 from tunewright.records import CODEGEN_VERSION
 
 FAILURES = ("wrong_result", "crash", "timeout", "build_error")
@@ -49,7 +49,7 @@ class Selection:
     def workload_conditions(self) -> list[ColumnElement[bool]]:
         searched = (workloads.c.name, workloads.c.signature)
         found = [
-            or_(*(contains(column, word) for column in searched), workloads.c.key == word.replace("\0", "?"))
+            or_(*(contains(column, word) for column in searched), workloads.c.key == storable(word))
             for word in (self.text or "").split()
         ]
         if self.operator:

@@ -1,0 +1,192 @@
+"""Whole models against ONNX Runtime, and how compiling scales with a graph's size.
+
+    python benchmarks/peers/models.py MODELS      # exports minilm, resnet50 and flan_t5
+    hf download Xenova/all-MiniLM-L6-v2 onnx/model.onnx --local-dir XENOVA
+    python benchmarks/models.py MODELS/*.onnx XENOVA/onnx/model.onnx [--tune SECONDS]
+    python benchmarks/models.py --scaling
+
+Each system runs in its own process, one at a time. They alternate, and each one's lowest figure counts.
+The exit status is 1 if a limit below is missed.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+from peers.timing import median_us, sample_inputs
+
+DIMS = {"batch_size": 1, "sequence_length": 128}
+MAX_ERROR = 1e-3
+MAX_COMPILE_SECONDS = 30
+MIN_SPEED = 0.6
+# Ten times the nodes may cost this many times as much: linear, with room for noise.
+MAX_GROWTH = 15
+
+
+def peak_megabytes():
+    """This program's own peak. `ru_maxrss` would include the parent's."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+
+def in_child(function, *arguments):
+    command = [sys.executable, __file__, "--child", json.dumps([function.__name__, *arguments])]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def run_ours(path, dims, threads, folder, db):
+    import tunewright as tw
+
+    inputs, start = dict(np.load(f"{folder}/inputs.npz")), time.perf_counter()
+    model = tw.compile(path, dims=dims, threads=threads, db=db)
+    seconds = time.perf_counter() - start
+    np.savez(f"{folder}/outputs.npz", *model.run(inputs))
+    return {"us": median_us(lambda: model.run(inputs)), "seconds": seconds, "megabytes": peak_megabytes()}
+
+
+def run_peer(path, dims, threads, folder):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    for name, size in dims.items():
+        options.add_free_dimension_override_by_name(name, size)
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    inputs = dict(np.load(f"{folder}/inputs.npz"))
+    np.savez(f"{folder}/expected.npz", *session.run(None, inputs))
+    return {"us": median_us(lambda: session.run(None, inputs))}
+
+
+def write_inputs(path, folder):
+    """The shared inputs, with padded masks. Returns the symbolic sizes that were bound, and the weights' size."""
+    model, dims = onnx.load(path), {}
+    for value in model.graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param:
+                dims[dim.dim_param] = size = DIMS[dim.dim_param]
+                dim.dim_value = size
+    onnx.save(model, f"{folder}/static.onnx")
+    inputs = sample_inputs(f"{folder}/static.onnx")
+    if "token_type_ids" in inputs:
+        inputs["token_type_ids"] %= 2
+    np.savez(f"{folder}/inputs.npz", **inputs)
+    return dims, sum(weight.ByteSize() for weight in model.graph.initializer) / 1e6
+
+
+def output_error(folder):
+    found, expected = np.load(f"{folder}/outputs.npz"), np.load(f"{folder}/expected.npz")
+    return np.max([np.abs(found[name] - expected[name]).max() / np.abs(expected[name]).max() for name in expected])
+
+
+def compare(path, options):
+    """Prints one row, and returns the limits that were missed."""
+    with tempfile.TemporaryDirectory() as folder:
+        dims, weights = write_inputs(path, folder)
+        databases = {"default": f"{folder}/empty.db"}
+        if options.tune:
+            databases["tuned"] = f"{folder}/tuned.db"
+            flags = ["--seconds", str(options.tune), "--threads", str(options.threads), "--db", databases["tuned"]]
+            flags += [f"--dim={name}={size}" for name, size in dims.items()]
+            subprocess.run([sys.executable, "-m", "tunewright", "tune", path, *flags], stdout=sys.stderr, check=True)
+        peer, ours, errors = [], {name: [] for name in databases}, []
+        for _ in range(options.rounds):
+            peer.append(in_child(run_peer, path, dims, options.threads, folder)["us"])
+            for name, db in databases.items():
+                ours[name].append(in_child(run_ours, path, dims, options.threads, folder, db))
+                errors.append(output_error(folder))
+
+    latency = {name: min(run["us"] for run in runs) for name, runs in ours.items()}
+    seconds, peak = (max(run[figure] for run in ours["default"]) for figure in ("seconds", "megabytes"))
+    speeds = [f"{us / 1e3:.1f} ({min(peer) / us:.2f}x)" for us in latency.values()]
+    cells = [f"{min(peer) / 1e3:.1f}", *speeds, f"{np.max(errors):.0e}", f"{seconds:.1f}"]
+    print(f"| {Path(path).stem} | {' | '.join(cells)} | {peak:.0f} of {3 * weights + 500:.0f} |", flush=True)
+    limits = {
+        "error": np.max(errors) <= MAX_ERROR,
+        "compile time": seconds < MAX_COMPILE_SECONDS,
+        "memory": peak < 3 * weights + 500,
+        "speed": min(peer) / latency["default"] >= MIN_SPEED,
+    }
+    return [f"{Path(path).stem}: {limit}" for limit, is_kept in limits.items() if not is_kept]
+
+
+def deep_model(blocks):
+    """Residual blocks of eight nodes, each with weights of its own, one after another."""
+    rng, make = np.random.default_rng(0), onnx.helper.make_node
+    nodes, weights = [], []
+    for n in range(blocks):
+        for name, shape in ((f"w{n}", (64, 64)), (f"b{n}", (64,)), (f"g{n}", (64,))):
+            weights.append(onnx.numpy_helper.from_array(rng.normal(0, 0.1, shape).astype(np.float32), name))
+        nodes += [
+            make("MatMul", [f"x{n}", f"w{n}"], [f"product{n}"]),
+            make("Add", [f"product{n}", f"b{n}"], [f"biased{n}"]),
+            make("Tanh", [f"biased{n}"], [f"active{n}"]),
+            make("Reshape", [f"active{n}", "split"], [f"heads{n}"]),
+            make("Softmax", [f"heads{n}"], [f"weighted{n}"]),
+            make("Reshape", [f"weighted{n}", "joined"], [f"merged{n}"]),
+            make("Add", [f"merged{n}", f"x{n}"], [f"sum{n}"]),
+            make("LayerNormalization", [f"sum{n}", f"g{n}"], [f"x{n + 1}"]),
+        ]
+    weights += [onnx.numpy_helper.from_array(np.int64(s), n) for n, s in (("split", [8, 4, 16]), ("joined", [8, 64]))]
+    x, y = (onnx.helper.make_tensor_value_info(f"x{n}", onnx.TensorProto.FLOAT, (8, 64)) for n in (0, blocks))
+    graph = onnx.helper.make_graph(nodes, "deep", [x], [y], weights)
+    return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)])
+
+
+def compile_cost(warm_up, path, threads, db):
+    """What a model adds to the cost of a tiny one, so that imports do not hide the growth."""
+    import tunewright as tw
+
+    tw.compile(warm_up, threads=threads, db=db)
+    before, start = peak_megabytes(), time.perf_counter()
+    tw.compile(path, threads=threads, db=db).run({"x0": np.ones((8, 64), np.float32)})
+    return {"seconds": time.perf_counter() - start, "megabytes": peak_megabytes() - before}
+
+
+def scaling(options):
+    print("| Nodes | Compile, s | Added peak memory, MB |\n|---|---|---|")
+    costs = []
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(deep_model(1), warm_up := f"{folder}/tiny.onnx")
+        for blocks in (500, 5000):
+            onnx.save(deep_model(blocks), path := f"{folder}/deep.onnx")
+            costs.append(in_child(compile_cost, warm_up, path, options.threads, f"{folder}/empty.db"))
+            print(f"| {8 * blocks} | {costs[-1]['seconds']:.1f} | {costs[-1]['megabytes']:.0f} |", flush=True)
+    return [f"growth of {figure}" for figure in costs[0] if costs[1][figure] > MAX_GROWTH * costs[0][figure]]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", metavar="MODEL.onnx")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tune", type=float, metavar="SECONDS", help="also tune each model for this long")
+    parser.add_argument("--scaling", action="store_true", help="compile a graph, and one with ten times its nodes")
+    parser.add_argument("--child", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.child:
+        name, *arguments = json.loads(options.child)
+        functions = {function.__name__: function for function in (run_ours, run_peer, compile_cost)}
+        print(json.dumps(functions[name](*arguments)))
+        return
+    if not options.models and not options.scaling:
+        parser.error("give some models, or --scaling")
+    missed = []
+    if options.models:
+        columns = ["Model", "ONNX Runtime, ms", "Default, ms", *["Tuned, ms"] * bool(options.tune)]
+        columns += ["Error", "Compile, s", "Peak memory, MB"]
+        print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
+        missed += [limit for path in options.models for limit in compare(path, options)]
+    if options.scaling:
+        missed += scaling(options)
+    if missed:
+        sys.exit(f"Missed: {'; '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,12 +1,12 @@
 """Rewrite the tables of operators.md from the code: python docs/operator_tables.py"""
 
-import re
 from pathlib import Path
 
 from tunewright.frontends.onnx import CONVERTERS
 from tunewright.ops import SPECS, format_value
 
 PAGE = Path(__file__).with_name("operators.md")
+END = "<!-- end -->"
 
 
 def table(header, rows):
@@ -38,8 +38,8 @@ def onnx_table():
 
 def updated(text):
     for name, content in (("specs", spec_table()), ("onnx", onnx_table())):
-        before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", text)
-        text = f"{before}\n{content}\n{after}"
+        before, marker, rest = text.partition(f"<!-- {name} -->")
+        text = f"{before}{marker}\n\n{content}\n{rest[rest.index(END) :]}"
     return text
 
 

@@ -42,6 +42,14 @@ def test_composed_functions_are_accurate_from_tiny_to_infinite(name, dtype):
     np.testing.assert_allclose(apply(name, x), expected, rtol=8 * np.finfo(dtype).eps, strict=True)
 
 
+def test_gelu_is_accurate_in_its_lower_tail_too():
+    x = np.concatenate([np.linspace(-12, 12, 4801), [-1e4, 1e4, -1e30, 1e30]]).astype("float32")
+    exact = np.array([value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()])
+    error = abs(apply("gelu", x) - exact)
+    assert np.all(error <= 3e-7 * abs(x))
+    assert np.all((error <= 3e-4 * abs(exact))[x >= -4])
+
+
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
 def test_rounding_to_a_half_type_matches_a_real_conversion(half):
     rng = np.random.default_rng(0)

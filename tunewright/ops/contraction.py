@@ -12,6 +12,8 @@ from tunewright.ops.elementwise import map_elements
 from tunewright.ops.registry import operator
 from tunewright.ops.shapes import broadcast_indices, broadcast_shape, require, require_broadcast
 
+MAX_OPERANDS = 32
+
 Labelled = tuple[Tensor, Sequence[str]]
 
 
@@ -50,6 +52,7 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def einsum(first: Tensor, *others: Tensor, equation: str) -> Tensor:
     """Sums of products in Einstein's notation. Operands are contracted two at a time, from the left."""
     inputs = (first, *others)
+    require(len(inputs) <= MAX_OPERANDS, f"it takes at most {MAX_OPERANDS} operands, not {len(inputs)}.")
     terms, result = parse_equation(equation, [x.rank for x in inputs])
     extents: dict[str, int] = {}
     for x, term in zip(inputs, terms, strict=True):

@@ -144,7 +144,7 @@ def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
         # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
         scale = 2 * math.sqrt(2 / math.pi)
         return _activation("gelu", lambda v: v * sigmoid(v * (v * v * (0.044715 * scale) + scale)), x)
-    return _activation("gelu", lambda v: v * 0.5 * (call("erf", v * math.sqrt(0.5)) + 1), x)
+    return _activation("gelu", lambda v: v * functions.normal_cdf(v), x)
 
 
 @operator("elementwise")

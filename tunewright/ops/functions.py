@@ -15,6 +15,10 @@ tanh = partial(call, "tanh")
 sigmoid = partial(call, "sigmoid")
 equal = partial(call, "eq")
 
+# log(p / (1 - p)) / x for the normal distribution, in powers of x^2. A minimax fit: p is within 1.5e-7 throughout,
+# and within 0.025% of itself down to x = -4. The logit keeps rising beyond the fitted range, so it needs no clamp.
+_NORMAL_LOGIT = (1.59576645, 0.0726784275, -7.61119641e-5, -1.06992487e-4, 7.42575543e-6, -2.35583712e-7, 2.95373308e-9)
+
 
 def is_nan(x: Expr) -> Expr:
     return call("ne", x, x)
@@ -74,6 +78,16 @@ def atan(x: Expr) -> Expr:
         series = 1 / (2 * term + 1) - square * series
     angle = tangent * series * 4
     return _signed_as(select(size > 1, math.pi / 2 - angle, angle), x)
+
+
+def normal_cdf(x: Expr) -> Expr:
+    """In float32, `1 + erf` keeps no digits of the lower tail, so that is a sigmoid of the distribution's logit."""
+    if x.dtype != "float32":
+        return (call("erf", x * math.sqrt(0.5)) + 1) * 0.5
+    square, series = x * x, const(_NORMAL_LOGIT[-1])
+    for coefficient in reversed(_NORMAL_LOGIT[:-1]):
+        series = series * square + coefficient
+    return sigmoid(x * series)
 
 
 def power(base: Expr, exponent: Expr) -> Expr:

@@ -189,6 +189,13 @@ def test_an_upload_allocates_nothing_for_the_constants_that_it_asks_for():
         load_upload(count.SerializeToString())
 
 
+def test_an_upload_cannot_multiply_a_weight_by_calling_a_function():
+    weight = make_node("Constant", [], ["b"], value=numpy_helper.from_array(np.zeros(2**20, "float32")))
+    model = make_model(calls("F0", 1000), {"a": X}, outputs="b", functions=[function("F0", [weight])])
+    with pytest.raises(TunewrightError, match="elements in all"):
+        load_upload(model.SerializeToString())
+
+
 def test_half_types_compute_in_float32_and_keep_their_ports():
     x = X.astype("float16")
     model = make_model([make_node("MatMul", ["x", "w"], ["y"])], {"x": x}, {"w": x.T})

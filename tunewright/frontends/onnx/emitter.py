@@ -24,7 +24,7 @@ class Limits:
     made_elements: int = 1 << 27
 
 
-UPLOAD_LIMITS = Limits(nodes=50_000, made_elements=1 << 23)
+UPLOAD_LIMITS = Limits(nodes=20_000, made_elements=1 << 23)
 
 
 class LimitError(TunewrightError):
@@ -63,7 +63,7 @@ class Origin(NamedTuple):
 class Emitter:
     def __init__(self, name: str, limits: Limits) -> None:
         self.builder, self.limits = GraphBuilder(name), limits
-        self.nodes = self.made_elements = self.folded_steps = 0
+        self.nodes = self.operators = self.made_elements = self.folded_steps = 0
         self._origins: dict[str, Origin] = {}
 
     def origin(self, value: Value, operator: str) -> Origin | None:
@@ -77,7 +77,7 @@ class Emitter:
 
     def require_room(self, nodes: int) -> None:
         """Refuse ahead of time what would surely pass the limit."""
-        if self.nodes + nodes > self.limits.nodes:
+        if max(self.nodes, self.operators) + nodes > self.limits.nodes:
             raise LimitError(
                 f"The model has more than {self.limits.nodes} nodes once its functions and loops are expanded."
             )
@@ -87,9 +87,13 @@ class Emitter:
         self.made_elements += elements
         if self.made_elements > self.limits.made_elements:
             raise LimitError(
-                f"The model's ranges, sparse tensors and resizing tables hold more than {self.limits.made_elements} "
-                "elements in all."
+                f"The model's ranges, sparse tensors, resizing tables and expanded functions and loops hold more than "
+                f"{self.limits.made_elements} elements in all."
             )
+
+    def reserve_copy(self, size_in_bytes: int) -> None:
+        """Call for each use of a part of the file that may be used again and again."""
+        self.reserve(size_in_bytes // 8)
 
     def input(self, name: str, shape: Sequence[int], dtype: str, given_as: str) -> Value:
         value = self.builder.input(name, shape, dtype, given_as=given_as)
@@ -99,6 +103,8 @@ class Emitter:
         return Value(self.builder.constant(array, name), array.shape, array.dtype.name, array)
 
     def add(self, operator: str, inputs: Sequence[Value], attributes: Mapping[str, Any], layer: str) -> list[Value]:
+        self.operators += 1
+        self.require_room(0)
         results = self._results(operator, inputs, attributes, layer)
         self._origins[results[0].name] = Origin(operator, inputs, attributes)
         return results

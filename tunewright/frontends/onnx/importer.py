@@ -23,16 +23,13 @@ from tunewright.frontends.onnx.reading import (
     read_tensor,
     type_name,
 )
-from tunewright.frontends.onnx.schemas import check_node, find_schema, function_body, plain_domain
+from tunewright.frontends.onnx.schemas import check_node, find_schema, function_body, plain_domain, require_short
 from tunewright.frontends.onnx.structure import expanded_size, function_key, in_order, node_name, require_shallow
 from tunewright.frontends.unsupported import Unsupported, UnsupportedModelError
 from tunewright.graph import Graph
 from tunewright.ir import Array
 from tunewright.ir.expr import checked_shape
 from tunewright.ops.shapes import require
-
-# No list of sizes or axes is longer, save the sizes of a split.
-MAX_SHAPE_ELEMENTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -195,7 +192,7 @@ class _Importer:
         return None
 
     def convert(self, node: NodeProto, scope: Scope) -> Sequence[Entry]:
-        attributes = _attributes(node, scope)
+        attributes = _attributes(node, scope, self.emitter)
         entries = [scope.values[name] if name else None for name in node.input]
         name = scope.owner[0] if scope.owner else scope.prefix + node_name(node)
         if function := self.functions.get(function_key(node)):
@@ -230,6 +227,7 @@ class _Importer:
         scope: Scope,
     ) -> list[Entry]:
         require(len(inputs) <= len(function.input), f"its function takes at most {len(function.input)} inputs.")
+        self.emitter.reserve_copy(function.ByteSize())
         inner = dataclasses.replace(
             scope,
             values=ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))),
@@ -243,6 +241,7 @@ class _Importer:
     def subgraph(self, graph: GraphProto, arguments: Sequence[Value], scope: Scope) -> list[Value]:
         names = [entry.name for entry in fed_inputs(graph)]
         require(len(names) == len(arguments), f"its subgraph must take {len(arguments)} inputs, not {len(names)}.")
+        self.emitter.reserve_copy(graph.ByteSize())
         values = scope.values.new_child(dict(zip(names, arguments, strict=True)))
         inner = dataclasses.replace(scope, values=values, depth=scope.depth + 1)
         self.weights(graph, inner)
@@ -250,7 +249,7 @@ class _Importer:
         return [value for value in results if value]
 
 
-def _attributes(node: NodeProto, scope: Scope) -> dict[str, AttributeProto]:
+def _attributes(node: NodeProto, scope: Scope, emitter: Emitter) -> dict[str, AttributeProto]:
     """With references to the attributes of the function around the node resolved."""
     found = {}
     for attribute in node.attribute:
@@ -258,6 +257,7 @@ def _attributes(node: NodeProto, scope: Scope) -> dict[str, AttributeProto]:
         if not attribute.ref_attr_name:
             found[attribute.name] = attribute
         elif attribute.ref_attr_name in scope.attributes:
+            emitter.reserve_copy(scope.attributes[attribute.ref_attr_name].ByteSize())
             found[attribute.name] = AttributeProto()
             found[attribute.name].CopyFrom(scope.attributes[attribute.ref_attr_name])
             found[attribute.name].name = attribute.name
@@ -274,7 +274,7 @@ def _usable(
     faults = []
     for formal, entry in zip(schema.inputs if schema and constants else (), entries, strict=False):
         if formal.name in constants and isinstance(entry, Value):
-            require(entry.size <= MAX_SHAPE_ELEMENTS, f"its input {formal.name!r} has {entry.size} elements.")
+            require_short(formal.name, entry.size)
             faults += [_NotConstantError(formal.name, entry)] if entry.array is None else []
     if faults:
         faults[0].needs = frozenset().union(*(fault.needs for fault in faults))

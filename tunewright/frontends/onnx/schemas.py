@@ -19,6 +19,7 @@ from tunewright.ops.shapes import require
 SchemaObject = Any
 
 OLDEST_OPSET = 9
+MAX_LIST_LENGTH = 256
 # Their functions draw random numbers or work on sequences, and so cannot be expanded to anything that runs.
 NOT_EXPANDED = ("Bernoulli", "SequenceMap")
 
@@ -50,6 +51,14 @@ def is_function(schema: SchemaObject) -> bool:
     return schema.name not in NOT_EXPANDED and bool(schema.has_function or schema.has_context_dependent_function)
 
 
+def require_short(name: str, length: int) -> None:
+    """For lists of sizes or axes. Only a split's sizes and a constant's values are as long as the user likes."""
+    require(
+        length <= MAX_LIST_LENGTH or name in ("split", "value_ints"),
+        f"{name!r} has {length} entries; the limit is {MAX_LIST_LENGTH}.",
+    )
+
+
 def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], schema: SchemaObject) -> None:
     declared = schema.attributes
     for name, attribute in attributes.items():
@@ -58,6 +67,7 @@ def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], schema
         require(
             attribute.type == int(declared[name].type), f"the attribute {name!r} must be {declared[name].type.name}."
         )
+        require_short(name, len(attribute.ints))
     for name, entry in declared.items():
         require(name in attributes or not entry.required, f"the attribute {name!r} is missing.")
     for what, count, least, most in (

@@ -115,6 +115,7 @@ def _concat(node: Node) -> Results:
 @converts("Split", constants=("split",), note="becomes slices")
 def _split(node: Node) -> Results:
     x, count = node[0], len(node.wanted)
+    require(not node.optional(1) or node[1].size in (0, count), f"it needs a size for each of its {count} outputs.")
     axis, sizes = node.axis(x.rank), node.integers(1, "split")
     extent = x.shape[axis]
     require(node.attribute("num_outputs", count) == count, f"num_outputs differs from its {count} outputs.")

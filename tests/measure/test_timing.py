@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tunewright.measure.memory import ColdWeights
-from tunewright.measure.timing import time_interleaved, time_trial
+from tunewright.measure.timing import Stopwatch
 
 
 class FakeKernel:
@@ -21,25 +21,43 @@ class FakeKernel:
 
 @pytest.mark.parametrize("latency", [0.0, 1e-7, 3e-5, 1e-3, 1e-2, 1.0])
 def test_the_latency_is_found(latency):
-    assert time_trial(FakeKernel(latency), latency, None).seconds == pytest.approx(latency)
+    assert Stopwatch().time_trial(FakeKernel(latency), latency, None).seconds == pytest.approx(latency)
 
 
 @pytest.mark.parametrize("latency", [3e-5, 1e-2])
 def test_a_clear_loser_is_cut_short(latency):
-    contender, loser = FakeKernel(latency), FakeKernel(latency)
-    time_trial(contender, latency, best=latency)
-    assert time_trial(loser, latency, best=latency / 2).seconds == pytest.approx(latency)
-    assert loser.spent < contender.spent / 2
+    stopwatch, contender, loser = Stopwatch(), FakeKernel(latency), FakeKernel(3 * latency)
+    stopwatch.time_trial(FakeKernel(latency), latency, None)
+    stopwatch.time_trial(contender, latency, best=latency)
+    assert stopwatch.time_trial(loser, 3 * latency, best=latency).seconds == pytest.approx(3 * latency)
+    assert loser.spent < contender.spent / 1.5
+
+
+@pytest.mark.parametrize("latency", [3e-5, 1e-2])
+def test_a_busy_spell_is_scaled_away_but_not_to_below_what_was_seen(latency):
+    stopwatch, busy = Stopwatch(), [1.0]
+
+    def timed(its_latency):
+        kernel = FakeKernel(its_latency, iter(lambda: busy[0], None))
+        return stopwatch.time_trial(kernel, its_latency * busy[0], latency).seconds
+
+    timed(latency)
+    busy[0] = 1.6
+    timed(latency)
+    assert timed(1.1 * latency) == pytest.approx(1.1 * latency)
+    assert timed(0.9 * latency) == pytest.approx(latency)
 
 
 def test_interruptions_and_one_lucky_sample_are_ignored():
-    timing = time_trial(FakeKernel(1e-4, itertools.cycle([1, 1, 1, 0.7, 1, 3, 1, 1, 2, 1, 1, 1])), 1e-3, None)
+    timing = Stopwatch().time_trial(
+        FakeKernel(1e-4, itertools.cycle([1, 1, 1, 0.7, 1, 3, 1, 1, 2, 1, 1, 1])), 1e-3, None
+    )
     assert timing.seconds == pytest.approx(1e-4)
 
 
 def test_interleaving_ranks_rightly_on_a_machine_that_slows_down():
     load = (1 + step / 100 for step in itertools.count())
-    slower, faster = time_interleaved([FakeKernel(5.5e-3, load), FakeKernel(5e-3, load)], [5e-3, 5e-3], 0.3)
+    slower, faster = Stopwatch().time_interleaved([FakeKernel(5.5e-3, load), FakeKernel(5e-3, load)], [5e-3, 5e-3], 0.3)
     assert slower.seconds / faster.seconds == pytest.approx(1.1, abs=0.02)
 
 

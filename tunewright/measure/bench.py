@@ -10,7 +10,7 @@ from tunewright.ir import Array, Program
 from tunewright.measure.memory import ColdWeights, GuardedArray
 from tunewright.measure.messages import Built, buffers_of
 from tunewright.measure.reference import Reference
-from tunewright.measure.timing import Timer
+from tunewright.measure.timing import Stopwatch, Timer
 from tunewright.runtime import load_kernel
 from tunewright.scheduler import replay
 
@@ -31,6 +31,7 @@ class Bench:
             GuardedArray(buffer.shape, buffer.dtype, number)
             for number, buffer in enumerate(program.outputs, len(program.inputs))
         ]
+        self.stopwatches = {cold: Stopwatch() for cold in (False, True)}
         # An output is held three times: as written, as expected, and as its tolerance.
         self.nbytes = sum(buffer.nbytes for buffer in (*program.inputs, *program.outputs * 3))
 

@@ -21,7 +21,7 @@ from tunewright.measure.memory import ColdWeights
 from tunewright.measure.messages import READY, Build, Built, Failure, Prepare, Race, Request, Run, Subject, buffers_of
 from tunewright.measure.probe import probe
 from tunewright.measure.reference import check_memory, memory_needed
-from tunewright.measure.timing import Timing, time_interleaved, time_trial
+from tunewright.measure.timing import Timing
 from tunewright.runtime import start_runtime
 from tunewright.scheduler import replay
 from tunewright.target import Target
@@ -77,15 +77,19 @@ class Service:
             first_call = contender.call()
         if fault := contender.fault():
             return Failure("wrong_result", fault[:_LONGEST_MESSAGE])
-        with _time_limit(limit + 5 * first_call):
-            return time_trial(contender.timer(self._cold_weights if request.cold else None), first_call, request.best)
+        # A finalist is timed by its race.
+        if request.check_only:
+            return Timing(first_call)
+        timer = contender.timer(self._cold_weights if request.cold else None)
+        with _time_limit(limit + 10 * first_call):
+            return bench.stopwatches[request.cold].time_trial(timer, first_call, request.best)
 
     def _race(self, request: Race) -> list[Timing]:
         bench = self._bench(request.subject)
         contenders = [Contender(bench, built) for built in request.builts]
         timers = [contender.timer(self._cold_weights if request.cold else None) for contender in contenders]
         with _time_limit(10 + 10 * request.seconds + 50 * sum(request.estimates)):
-            return time_interleaved(timers, request.estimates, request.seconds)
+            return bench.stopwatches[request.cold].time_interleaved(timers, request.estimates, request.seconds)
 
     def _program(self, subject: Subject) -> Program:
         if subject.key not in self._programs:
@@ -104,7 +108,8 @@ class Service:
                 len(self._benches) >= _KEPT_WORKLOADS
                 or memory_needed(program) + sum(kept.nbytes for kept in self._benches.values()) > _KEPT_BYTES
             ):
-                del self._benches[next(iter(self._benches))]
+                # Its pacers refer back to it, and would keep its memory until the next collection.
+                self._benches.pop(next(iter(self._benches))).stopwatches.clear()
             bench = Bench(program)
         self._benches[subject.key] = bench
         return bench

@@ -43,6 +43,7 @@ class Measurer:
         self._children = [Child(target) for _ in range(processes or min(usable_cores(), _MOST_CHILDREN))]
         self._builds: dict[tuple[str, str], Built] = {}
         self._timed: dict[tuple[str, bool, bytes], Measurement] = {}
+        self._build_seconds = 0.0
         self._deadline = math.inf
         self._is_closed = False
         self._in_use = threading.Lock()
@@ -111,7 +112,8 @@ class Measurer:
         asked: dict[Child, Request] = {self._send(0, first := Prepare(subject)): first}
         while True:
             for number, child in enumerate(self._children):
-                has_time = time.monotonic() + (len(outcomes) + len(asked)) * timing_seconds < self._deadline
+                needed = self._build_seconds + (len(outcomes) + len(asked)) * timing_seconds
+                has_time = time.monotonic() + needed < self._deadline
                 # A race that lacked one of its candidates might lack the best.
                 is_needed = batch.confirm or len(waiting) == len(batch.candidates)
                 if waiting and not child.is_busy and (has_time or is_needed):
@@ -124,6 +126,7 @@ class Measurer:
             if isinstance(answered, Build):
                 outcomes[answered.trace.key] = answer
                 if isinstance(answer, Built):
+                    self._build_seconds = answer.seconds
                     _remember(self._builds, (subject.key, answered.trace.key), answer)
             elif isinstance(answer, Failure):
                 failure = Failure(answer.status, f"The reference could not be computed. {answer.message}")
@@ -144,8 +147,9 @@ class Measurer:
 
     def _confirm(self, subject: Subject, batch: Batch, ready: Sequence[tuple[Candidate, Built]]) -> Iterator[Trial]:
         distinct = {built.digest: built for _, built in reversed(ready)}
-        # Against a best of zero, a long kernel is called just once, to check it.
-        results = {code: self._run(Run(subject, built, batch.cold, 0.0)) for code, built in distinct.items()}
+        results = {
+            code: self._run(Run(subject, built, batch.cold, None, check_only=True)) for code, built in distinct.items()
+        }
         passed = {code: result.latency_us / 1e6 for code, result in results.items() if result.latency_us is not None}
         if passed:
             builts = tuple(distinct[code] for code in passed)

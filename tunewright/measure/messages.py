@@ -69,6 +69,7 @@ class Run:
     built: Built
     cold: bool
     best: float | None
+    check_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -26,12 +26,12 @@ def probe(target: Target) -> Machine:
     seconds = _least_seconds(_module(target, threads, chains, _STEPS, streams=False), target, [operands, results], 40)
     peak = 2 * lanes * chains * _STEPS * threads / seconds
 
-    # Four times the cache, so that little of it is left there from the call before.
+    # Three times the cache, so that little of it is left there from the call before.
     chains = 8
-    steps = min(4 * target.l3_bytes, _MOST_BYTES) // (4 * lanes * chains * threads) + 1
+    steps = min(3 * target.l3_bytes, _MOST_BYTES) // (4 * lanes * chains * threads) + 1
     data = aligned_empty(((threads * steps + 1) * chains * lanes + lanes,), np.float32)
     data[...] = 0.5
-    seconds = _least_seconds(_module(target, threads, chains, steps, streams=True), target, [data, results], 5)
+    seconds = _least_seconds(_module(target, threads, chains, steps, streams=True), target, [data, results], 4)
     return Machine(peak_gflops=peak / 1e9, bandwidth_gbs=data.nbytes / seconds / 1e9)
 
 

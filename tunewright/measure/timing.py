@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,13 +14,17 @@ Timer = Callable[[int], float]
 # A sample is long enough to dwarf the clock, and short enough that most miss the scheduler's interruptions.
 _SAMPLE_SECONDS = 200e-6
 _MOST_CALLS = 2000
-_TRIAL_SECONDS = 4e-3
+_TRIAL_SECONDS = 3e-3
+# Cores that have idled take about this long to get back to full speed.
+_WARM_UP_SECONDS = 10e-3
 # From here on, waking threads and warming caches are a small part of one call.
 _LONG_CALL = 2e-3
 _VERY_LONG_CALL = 0.1
 _LOSER_RATIO = 1.25
 _WINDOW_SECONDS = 2e-3
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 40
+_REMEMBERED_PACES = 512
+_QUIET_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -28,47 +33,122 @@ class Timing:
     noise: float = 0.0
 
 
-def time_trial(timer: Timer, first_call: float, best: float | None) -> Timing:
-    """Time a kernel whose checked call took `first_call`, for no longer than its chance of beating `best` merits."""
-    losing = math.inf if best is None else best * _LOSER_RATIO
-    if first_call > _VERY_LONG_CALL or first_call > max(_LONG_CALL, 1.5 * losing):
-        return Timing(first_call)
-    is_long = first_call > _LONG_CALL
-    calls = 1 if is_long else _calibrate(timer)
-    samples = [first_call] if is_long else []
-    while len(samples) < 3 or (sum(samples) * calls < _TRIAL_SECONDS and len(samples) < 32):
-        samples.append(timer(calls) / calls)
-        if len(samples) >= (2 if is_long else 4) and min(samples) > losing:
-            break
-    return _summary(samples)
+class Stopwatch:
+    """Times the kernels of one workload, each beside a pacer: a fast one of them that tells how busy the machine is.
 
+    A shared machine runs at two thirds of its speed for seconds on end, which is more than good schedules
+    differ by. So timings are scaled to the pacer's quiet speed, but never to below what a kernel was seen to do.
+    """
 
-def time_interleaved(timers: Sequence[Timer], estimates: Sequence[float], seconds: float) -> list[Timing]:
-    """Time kernels in turns, so that whatever else the machine does weighs on all of them alike."""
-    calls = [
-        1 if estimate > _LONG_CALL else _calibrate(timer) for timer, estimate in zip(timers, estimates, strict=True)
-    ]
-    round_seconds = sum(max(estimate, _WINDOW_SECONDS) for estimate in estimates)
-    rounds = max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(seconds / round_seconds)))
-    medians: list[list[float]] = [[] for _ in timers]
-    for turn in range(rounds):
-        for place in range(len(timers)):
-            number = (turn + place) % len(timers)
-            window = [timers[number](calls[number])]
-            while sum(window) < _WINDOW_SECONDS and len(window) < 16:
-                window.append(timers[number](calls[number]))
-            medians[number].append(statistics.median_low(window) / calls[number])
-    return [_summary(samples) for samples in medians]
+    def __init__(self) -> None:
+        self._pacer: Timer | None = None
+        self._pacer_calls = 0
+        self._paces: deque[float] = deque(maxlen=_REMEMBERED_PACES)
+        self._least_seen = math.inf
+
+    def time_trial(self, timer: Timer, first_call: float, best: float | None) -> Timing:
+        """Time a kernel whose checked call took `first_call`, for as long as its chance of beating `best` merits."""
+        losing = math.inf if best is None else best * _LOSER_RATIO
+        if first_call > _VERY_LONG_CALL or first_call > max(2 * _LONG_CALL, 2 * losing):
+            return Timing(first_call)
+        is_long = first_call > _LONG_CALL and self._pacer is not None and self._quiet > _LONG_CALL
+        if self._pacer is None:
+            paces = []
+            timer(min(_MOST_CALLS, math.ceil(_WARM_UP_SECONDS / max(first_call, 1e-6))))
+        else:
+            # Pacing a long kernel twice would cost as much as timing it, so the previous trial's pace stands in.
+            paces = [self._paces[-1], self._pace()] if is_long else [self._settled_pace()]
+        calls = 1 if first_call > 2 * _LONG_CALL or is_long else _calibrate(timer)
+        samples = [first_call] if is_long else []
+        while len(samples) < 3 or (sum(samples) * calls < _TRIAL_SECONDS and len(samples) < 32):
+            if len(samples) >= (2 if calls == 1 else 4) and min(samples) * self._scale(paces) > losing:
+                break
+            samples.append(timer(calls) / calls)
+        if paces and not is_long:
+            paces.append(self._pace())
+        seen = _summary(samples)
+        timing = Timing(self._as_if_quiet(seen.seconds, paces), seen.noise)
+        # A pacer that is far slower than the kernels beside it would take most of their time.
+        if self._pacer is None or timing.seconds < self._quiet / 2:
+            self._choose_pacer(timer, timing.seconds)
+        return timing
+
+    def time_interleaved(self, timers: Sequence[Timer], estimates: Sequence[float], seconds: float) -> list[Timing]:
+        """Time kernels in turns, so that whatever else the machine does weighs on all of them alike."""
+        calls = [1 if each > _LONG_CALL else _calibrate(timer) for timer, each in zip(timers, estimates, strict=True)]
+        rounds: list[list[float]] = []
+        paces, spent = [], 0.0
+        while len(rounds) < _FEWEST_ROUNDS or (len(rounds) < _MOST_ROUNDS and spent * (1 + 1 / len(rounds)) < seconds):
+            if self._pacer:
+                paces.append(self._pace())
+                spent += max(paces[-1], 4 * _SAMPLE_SECONDS)
+            rounds.append([0.0] * len(timers))
+            for place in range(len(timers)):
+                number = (len(rounds) + place) % len(timers)
+                window = [timers[number](calls[number])]
+                while sum(window) < _WINDOW_SECONDS and len(window) < 16:
+                    window.append(timers[number](calls[number]))
+                rounds[-1][number] = statistics.median_low(window) / calls[number]
+                spent += sum(window)
+
+        # Each kernel is judged against the others of the same round, and the winner's quieter rounds set the level.
+        levels = [statistics.median(timings) or 1.0 for timings in rounds]
+        by_kernel = list(zip(*rounds, strict=True))
+        shares = [statistics.median(a / b for a, b in zip(timings, levels, strict=True)) for timings in by_kernel]
+        winner = shares.index(min(shares))
+        self._least_seen = min(self._least_seen, *by_kernel[winner])
+        fastest = self._as_if_quiet(_summary(by_kernel[winner]).seconds, [_summary(paces).seconds] if paces else [])
+        # The more the pacer is like the contenders, the more a busy machine slows them alike.
+        if fastest <= _VERY_LONG_CALL and (self._pacer is None or fastest < 0.95 * self._quiet):
+            self._choose_pacer(timers[winner], fastest)
+        return [
+            Timing(fastest * (share / shares[winner] if shares[winner] else 1.0), _summary(timings).noise)
+            for share, timings in zip(shares, by_kernel, strict=True)
+        ]
+
+    @property
+    def _quiet(self) -> float:
+        return sorted(self._paces)[int(len(self._paces) * _QUIET_SHARE)]
+
+    def _choose_pacer(self, timer: Timer, seconds: float) -> None:
+        self._pacer, self._pacer_calls = timer, 0
+        self._paces.clear()
+        # Several times over, so that it stands until a quiet spell has had its chance to say otherwise.
+        self._paces.extend([seconds] * 8)
+
+    def _pace(self) -> float:
+        assert self._pacer is not None
+        if self._quiet > _LONG_CALL / 2:
+            self._paces.append(self._pacer(1))
+        else:
+            calls = self._pacer_calls = self._pacer_calls or _calibrate(self._pacer)
+            self._paces.append(statistics.median_low(self._pacer(calls) for _ in range(4)) / calls)
+        return self._paces[-1]
+
+    def _settled_pace(self) -> float:
+        """The pace once idle cores have stopped speeding up."""
+        before, pace = math.inf, self._pace()
+        while 1.1 * self._quiet < pace < 0.97 * before:
+            before, pace = pace, self._pace()
+        return min(before, pace)
+
+    def _scale(self, paces: Sequence[float]) -> float:
+        """The least of the paces around a timing counts, so that one hiccup flatters nobody."""
+        return self._quiet / min(paces) if paces and min(paces) > self._quiet else 1.0
+
+    def _as_if_quiet(self, seconds: float, paces: Sequence[float]) -> float:
+        self._least_seen = min(self._least_seen, seconds, *paces)
+        return max(seconds * self._scale(paces), self._least_seen)
 
 
 def trial_seconds(latency: float) -> float:
     """About how long a kernel of this latency takes to check and time."""
-    return 2 * _TRIAL_SECONDS + latency * (1 if latency > _VERY_LONG_CALL else 3)
+    return 3 * _TRIAL_SECONDS + latency * (1 if latency > _VERY_LONG_CALL else 4)
 
 
 def race_seconds(latency: float) -> float:
     """About the least that a kernel of this latency adds to a confirmation."""
-    return _TRIAL_SECONDS + (1 + _FEWEST_ROUNDS) * max(latency, _WINDOW_SECONDS)
+    return 3 * _TRIAL_SECONDS + (2 + _FEWEST_ROUNDS) * max(latency, _WINDOW_SECONDS)
 
 
 def _calibrate(timer: Timer) -> int:

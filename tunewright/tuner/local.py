@@ -10,16 +10,19 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from tunewright.cost_model import FEWEST_SAMPLES
 from tunewright.database import Database
 from tunewright.measure import Measurer
-from tunewright.records import Budget, Progress, Task, Trial
+from tunewright.records import Batch, Budget, Progress, Task, Trial
 from tunewright.rules import Rule
 from tunewright.tuner.tuner import Tuner
 
 # The probe takes a tenth of a second or two, which smaller budgets cannot spare.
 _PROBE_FROM_SECONDS, _PROBE_FROM_TRIALS = 5.0, 100
+# A batch that is proposed ahead knows nothing of the one before it. Only quick kernels have trials to spare for that.
+_SEARCH_AHEAD_BELOW_US = 2000.0
 
 
 def tune_locally(
@@ -43,49 +46,71 @@ def tune_locally(
     tuner = Tuner(
         tasks, target, budget, seed=seed, rules=rules, history=history, clock=lambda: time.monotonic() - started
     )
-    # XGBoost is slow to import, and the first builds leave this process idle.
-    importer = threading.Thread(target=importlib.import_module, args=["xgboost"], daemon=True)
-    if (budget.trials or FEWEST_SAMPLES) + sum(map(len, history.values())) >= FEWEST_SAMPLES:
-        importer.start()
-
-    def wait_for_imports() -> None:
-        if importer.is_alive():
-            importer.join()
-
-    wants_probe = (budget.seconds or math.inf) >= _PROBE_FROM_SECONDS and (
-        budget.trials or math.inf
-    ) >= _PROBE_FROM_TRIALS
+    seconds, trials = budget.seconds or math.inf, budget.trials or math.inf
+    wants_probe = seconds >= _PROBE_FROM_SECONDS and trials >= _PROBE_FROM_TRIALS
     peak = None
     with (
         _deferred_interrupt(measurer.interrupt) as interrupted,
         database.local_run(tasks, target, name=name, trials=budget.trials, seconds=budget.seconds, seed=seed) as run,
+        _Asker(tuner, needs_model=trials + sum(map(len, history.values())) >= FEWEST_SAMPLES) as asker,
     ):
         while True:
-            if interrupted.is_set() or run.cancelled:
+            if was_stopped := interrupted.is_set() or run.cancelled:
                 tuner.finish()
                 run.interrupted()
             on_progress(dataclasses.replace(tuner.progress(), state="running", job=run.id, peak_gflops=peak))
-            asked = time.monotonic()
-            if (batch := tuner.ask()) is None:
+            batch, search_seconds = asker.next()
+            if batch is None:
                 break
-            search_seconds = time.monotonic() - asked
-            if batch.seconds is not None:
-                batch = dataclasses.replace(batch, seconds=batch.seconds - search_seconds)
-            trials: list[Trial] = []
+            results: list[Trial] = []
             try:
-                for trial in measurer.measure(batch, wait_for_imports):
-                    trials.append(trial)
+                for trial in measurer.measure(batch, before_timing=asker.wait):
+                    results.append(trial)
             finally:
-                run.add(batch.workload.key, trials, search_seconds=search_seconds, confirm=batch.confirm)
-            tuner.tell(batch, trials)
-            if wants_probe and trials and not interrupted.is_set():
+                run.add(batch.workload.key, results, search_seconds=search_seconds, confirm=batch.confirm)
+            asker.wait()
+            tuner.tell(batch, results)
+            if wants_probe and results and not interrupted.is_set():
                 wants_probe, peak = False, _probe(measurer, database)
-        was_stopped = interrupted.is_set() or run.cancelled
     result = dataclasses.replace(_concluded(tuner.progress(), was_stopped), job=run.id, peak_gflops=peak)
     on_progress(result)
     if interrupted.is_set():
         raise KeyboardInterrupt
     return result
+
+
+class _Asker(contextlib.AbstractContextManager["_Asker"]):
+    """Asks for batches, and puts this process to use while the children build: it imports, and searches ahead."""
+
+    def __init__(self, tuner: Tuner, *, needs_model: bool) -> None:
+        self._tuner = tuner
+        self._thread = ThreadPoolExecutor(1, "tunewright-search")
+        self._ahead: Future[tuple[Batch | None, float]] | None = None
+        self._import = self._thread.submit(importlib.import_module, "xgboost") if needs_model else None
+
+    def __exit__(self, *exception: object) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def next(self) -> tuple[Batch | None, float]:
+        """A batch, and the seconds that finding it took."""
+        batch, seconds = self._ahead.result() if self._ahead else (None, 0.0)
+        self._ahead = None
+        if not (batch := batch and self._tuner.renew(batch)):
+            batch, more = self._ask()
+            seconds += more
+        if batch and not batch.confirm and (batch.best_latency_us or math.inf) < _SEARCH_AHEAD_BELOW_US:
+            self._ahead = self._thread.submit(self._ask)
+        return batch, seconds
+
+    def wait(self) -> None:
+        """Until the tuner is this thread's again, and nothing runs beside a timing."""
+        for future in (self._import, self._ahead):
+            if future:
+                future.result()
+
+    def _ask(self) -> tuple[Batch | None, float]:
+        started = time.monotonic()
+        return self._tuner.ask(), time.monotonic() - started
 
 
 def _probe(measurer: Measurer, database: Database) -> float | None:

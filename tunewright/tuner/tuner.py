@@ -99,6 +99,19 @@ class Tuner:
         self._has_asked = True
         self._tasks[batch.workload.key].expect(batch)
 
+    def renew(self, batch: Batch) -> Batch | None:
+        """An outstanding batch with its limits brought up to date, or None if it is too late and it was taken back."""
+        task = self._tasks[batch.workload.key]
+        if batch.confirm or batch.candidates[0].is_default:
+            seconds = self._seconds_for_essentials()
+        else:
+            seconds = self._seconds_left() - self._reserve()
+        if seconds < seconds_per_trial(task) or (self._is_stopped and not batch.confirm):
+            self.tell(batch, [])
+            return None
+        renewed = self._batch(task, batch.candidates, seconds)
+        return dataclasses.replace(renewed, confirm=batch.confirm, race_seconds=batch.race_seconds)
+
     def tell(self, batch: Batch, trials: Sequence[Trial]) -> None:
         """Close a batch. Its candidates that have no trial go back to the budget."""
         self._tasks[batch.workload.key].tell(batch, trials)
@@ -135,7 +148,7 @@ class Tuner:
             count = int(min(BATCH_SIZE, self._trials_left(), seconds / cost))
             breadth = min(_MOST_BREADTH, round(cost / _SECONDS_FOR_EACH_RANKED))
             if candidates := task.propose(count, breadth=breadth, descend=self._share_used() >= _DESCENT_FROM):
-                return self._batch(task, candidates, seconds)
+                return self._batch(task, candidates, max(0.0, self._seconds_left() - self._reserve()))
         return None
 
     def _final_race(self) -> Batch | None:

@@ -14,13 +14,14 @@ from collections.abc import Sequence
 from tunewright.codegen.statements import Allocate, Body, Fold, For, Statement, Store, map_body, map_children
 from tunewright.ir.expr import Buffer, Expr, Load, call, choose
 from tunewright.ir.index import Var, flatten_index
+from tunewright.target import Target
 
 
-def hold_accumulators(body: Body) -> Body:
-    return map_body(body, _visit)
+def hold_accumulators(body: Body, target: Target) -> Body:
+    return map_body(body, lambda statement: _visit(statement, target))
 
 
-def _visit(statement: Statement) -> Body:
+def _visit(statement: Statement, target: Target) -> Body:
     loops: list[For] = []
     inner = statement
     while isinstance(inner, For) and len(inner.body) == 1:
@@ -30,11 +31,11 @@ def _visit(statement: Statement) -> Body:
         if not loops:
             return (_combine_in_place(inner, inner.value, inner.reduced),)
         if loops[0].var in inner.reduced and all(loop.is_static or loop.var in inner.reduced for loop in loops):
-            return (_accumulate(inner, loops),)
-    return (map_children(statement, _visit),)
+            return (_accumulate(inner, loops, target),)
+    return (map_children(statement, lambda child: _visit(child, target)),)
 
 
-def _accumulate(store: Store, loops: Sequence[For]) -> Allocate:
+def _accumulate(store: Store, loops: Sequence[For], target: Target) -> Allocate:
     assert store.reducer
     outer_reduced = store.reduced - {loop.var for loop in loops}
     tile = [loop for loop in loops if loop.var not in store.reduced]
@@ -47,7 +48,11 @@ def _accumulate(store: Store, loops: Sequence[For]) -> Allocate:
 
     combined = call(store.reducer.operation, registers[slot], store.value)
     update = Store(registers, (slot,), combined, has_spare_lanes=not in_lanes)
-    reduction = [dataclasses.replace(loop, reloads=bool(tile) and loop.var in store.reduced) for loop in loops]
+    reloading = [loop for loop in loops if tile and loop.var in store.reduced]
+    # With a register to spare for each accumulator, a sliding window keeps its loads from tap to tap.
+    if 2 * math.ceil(registers.size / innermost.lanes) < target.vector_registers - 2:
+        del reloading[-1:]
+    reduction = [dataclasses.replace(loop, reloads=loop in reloading) for loop in loops]
     if in_lanes:
         first_lane, lane = slot - innermost.var.index, Var("lane", shape[-1])
         identity = Store(registers, (first_lane + lane.index,), store.reducer.identity(registers.dtype))

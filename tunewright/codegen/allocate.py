@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 from tunewright.codegen.statements import Allocate, Body, For, Statement, Store, map_body, map_children, walk
 from tunewright.ir.bounds import Span, covering_span, sweep
+from tunewright.ir.dtypes import ITEM_BYTES
 from tunewright.ir.expr import Buffer, Load
-from tunewright.ir.index import ZERO, Index, flatten_index
+from tunewright.ir.index import ZERO, Division, Index, flatten_index
 from tunewright.ir.program import Program
 from tunewright.ir.rewrite import loads, rewrite
+from tunewright.target import Target
 
 Access = tuple[tuple[Index, ...], tuple[For, ...]]
 
@@ -30,7 +32,7 @@ class _Storage:
         return (flatten_index(local, [span.extent for span in self.region]),)
 
 
-def allocate_buffers(body: Body, program: Program) -> tuple[Body, Mapping[Buffer, Buffer]]:
+def allocate_buffers(body: Body, program: Program, target: Target) -> tuple[Body, Mapping[Buffer, Buffer]]:
     """The flattened body, and the flat buffer that stands for each buffer that it touches.
 
     A temporary lives in the innermost loop around all its accesses. Placement primitives guarantee that
@@ -54,6 +56,8 @@ def allocate_buffers(body: Body, program: Program) -> tuple[Body, Mapping[Buffer
         shape = layout.shape(buffer.shape) if layout else buffer.shape
         shared = _shared_loops(uses) if buffer in read and buffer.size and buffer not in external else ()
         region = _region(shape, uses, len(shared)) if shared else [Span(ZERO, extent) for extent in shape]
+        if buffer not in external and len(region) > 1:
+            region[-1] = _aligned_row(region[-1], uses, target.lanes(ITEM_BYTES[buffer.dtype]))
         flat = Buffer(buffer.name, (math.prod(span.extent for span in region),), buffer.dtype)
         storage[buffer] = _Storage(flat, region)
         if buffer not in external:
@@ -76,6 +80,12 @@ def allocate_buffers(body: Body, program: Program) -> tuple[Body, Mapping[Buffer
 
     flattened = (Allocate(tuple(homes[None]), map_body(body, flatten)),)
     return flattened, {buffer: place.flat for buffer, place in storage.items()}
+
+
+def _aligned_row(row: Span, uses: Sequence[Access], lanes: int) -> Span:
+    """Long rows start on whole vectors, unless a division reads across them as one run."""
+    is_plain = not any(isinstance(atom, Division) for indices, _ in uses for atom in indices[-1].terms)
+    return Span(row.base, -(-row.extent // lanes) * lanes) if is_plain and row.extent > 2 * lanes else row
 
 
 def _shared_loops(uses: Sequence[Access]) -> tuple[For, ...]:

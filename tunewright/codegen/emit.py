@@ -49,6 +49,10 @@ def _lane_variable(used: int) -> Var:
     return Var("lane", used)
 
 
+def _odds(to_one: int) -> str:
+    return f', !prof !{{!"branch_weights", i32 {min(to_one, 1 << 20)}, i32 1}}'
+
+
 def _aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
@@ -113,7 +117,7 @@ class _Writer:
             then, otherwise, end = out.fresh("then"), out.fresh("else"), out.fresh("end")
             # The scope keeps what is hoisted from either side ahead of the branch.
             with out.scope():
-                out.line(f"  br {self.addresses.holds(open_tests)}, label %{then}, label %{otherwise}")
+                out.line(f"  br {self.addresses.holds(open_tests)}, label %{then}, label %{otherwise}{_odds(8)}")
                 for label, body in ((then, statement.body), (otherwise, statement.otherwise)):
                     with out.scope():
                         out.line(f"{label}:")
@@ -140,6 +144,8 @@ class _Writer:
             else:
                 start = out.intrinsic("smax", start, out.binary("mul", steps, -1))
         entry, head, latch, end = (out.fresh(name) for name in ("enter", "loop", "next", "done"))
+        # Left to guess trip counts, LLVM takes the deepest loop for the hottest, and spills accumulators for it.
+        odds = _odds(max(loop.count - 1, 1))
         counter, following = out.fresh("%i"), out.fresh("%i")
         with out.scope():
             out.line(f"  br label %{entry}\n{entry}:")
@@ -153,7 +159,9 @@ class _Writer:
                 self.fresh_body((If(tuple(others), loop.body),))
                 del self.addresses.variables[loop.var]
                 out.line(f"  br label %{latch}\n{latch}:\n  {following} = add nuw nsw i64 {counter}, 1")
-                out.line(f"  br i1 {out.assign(f'icmp ne i64 {following}, {stop.name}')}, label %{head}, label %{end}")
+                out.line(
+                    f"  br i1 {out.assign(f'icmp ne i64 {following}, {stop.name}')}, label %{head}, label %{end}{odds}"
+                )
             out.line(f"{end}:")
 
     def unrolled(self, loop: For) -> None:

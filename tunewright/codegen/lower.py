@@ -18,8 +18,8 @@ def lower(program: Program, target: Target) -> tuple[Body, Mapping[Buffer, Buffe
     """The statements, and the flat buffer that stands in them for each of the program's."""
     verify(program)
     body = bind_blocks(program, target)
-    body, flat_buffers = allocate_buffers(body, program)
-    body = hold_accumulators(body)
+    body, flat_buffers = allocate_buffers(body, program, target)
+    body = hold_accumulators(body, target)
     body = specialise_remainders(body)
     body = specialise_interiors(body)
     return body, flat_buffers

@@ -88,4 +88,7 @@ def has_reuse(stage: Stage) -> bool:
             for index in stage.loads[0].indices
         )
     uses = [frozenset().union(*(index.variables for index in load.indices)) for load in stage.loads]
-    return len(uses) == 2 and all(not used.isdisjoint(stage.reduce) for used in uses) and uses[0] != uses[1]
+    if len(uses) != 2 or any(used.isdisjoint(stage.reduce) for used in uses):
+        return False
+    is_product = isinstance(stage.value, Call) and stage.value.operation == "mul"
+    return uses[0] != uses[1] if is_product else bool(uses[0] - uses[1] and uses[1] - uses[0])

@@ -37,7 +37,7 @@ class AutoInline(Rule):
 
 
 def _is_worth_inlining(stage: Stage, consumers: list[Stage]) -> bool:
-    reads = [(consumer, load) for consumer in consumers for load in consumer.loads if load.buffer is stage.buffer]
+    reads = {(other, load.indices) for other in consumers for load in other.loads if load.buffer is stage.buffer}
     if len(reads) * len(stage.nodes) + sum(len(consumer.nodes) for consumer in consumers) > MAX_MERGED_NODES:
         return False
     value = stage.value

@@ -11,14 +11,13 @@ from tunewright.rules.access import arrange, cut, free_loops, handles, has_reuse
 from tunewright.rules.cache_tiles import Blocking, grid_of, ranked_blockings
 from tunewright.rules.contraction import Contraction, describe
 from tunewright.rules.packing import pack_operand
-from tunewright.rules.register_tiles import RegisterTile, needs_packing, ranked_tiles
+from tunewright.rules.register_tiles import MAX_TAP_EXTENT, RegisterTile, needs_packing, ranked_tiles, sliding_loop
 from tunewright.rules.rule import Rule
 from tunewright.scheduler import BlockRef, LoopRef, Schedule
 from tunewright.target import Target
 
 MAX_BLOCK_CHOICES = 8
 MIN_PASSES_TO_PACK = 4
-MAX_TAP_EXTENT = 7
 MAX_UNROLLED_VECTORS = 144
 
 
@@ -47,7 +46,7 @@ class _Tiling:
         tiles = [tuple(tile) for tile in ranked_tiles(self.contraction, target)]
         self.tile = RegisterTile(*schedule.sample_categorical(f"{block}.register_tile", tiles, "tile"))
         self.grid = grid_of(self.contraction, self.tile, self.lanes)
-        self.reduced = _reduction_order(self.contraction, self.tile)
+        self.reduced = _reduction_order(self.contraction, self.tile, target)
 
     def arrange(self) -> None:
         schedule, tile, grid = self.schedule, self.tile, self.grid
@@ -174,10 +173,11 @@ class _Tiling:
             schedule.reverse_compute_at(epilogue, places[depth - 1])
 
 
-def _reduction_order(contraction: Contraction, tile: RegisterTile) -> list[int]:
+def _reduction_order(contraction: Contraction, tile: RegisterTile, target: Target) -> list[int]:
     """In the memory order of the largest operand that is not rearranged ahead of time."""
     leader = max(contraction.operands, key=lambda operand: (not operand.is_constant, operand.nbytes))
-    return sorted(contraction.reduced, key=lambda loop: (loop == tile.vector_loop, -abs(leader.strides[loop]), loop))
+    innermost = (tile.vector_loop, sliding_loop(contraction, tile, target))
+    return sorted(contraction.reduced, key=lambda loop: (loop in innermost, -abs(leader.strides[loop]), loop))
 
 
 def _epilogue_of(schedule: Schedule, block: BlockRef) -> BlockRef | None:

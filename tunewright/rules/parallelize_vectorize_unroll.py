@@ -49,7 +49,7 @@ def _vectorize(schedule: Schedule, block: BlockRef, target: Target) -> None:
     store = offset(schedule.program, stage.buffer, found.store_indices)
     reads = [offset(schedule.program, *access) for access in found.accesses]
     costs = {loop: _vector_cost(loop, loops, store, reads, instructions(stage), lanes) for loop in options}
-    ranked = sorted(options[::-1], key=costs.__getitem__)  # of equals, the innermost first
+    ranked = sorted(options, key=lambda loop: (costs[loop], -loops.index(loop)))
     choices = [loops.index(loop) for loop in ranked if costs[loop] <= 2 * costs[ranked[0]]]
     chosen = loops[schedule.sample_categorical(f"{block}.vector_loop", choices)]
     partner = _transposing_partner(chosen, loops, store, reads, lanes)

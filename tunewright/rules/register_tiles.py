@@ -16,6 +16,7 @@ FMAS_PER_CYCLE = 2
 LOADS_PER_CYCLE = 2
 INSTRUCTIONS_PER_CYCLE = 4.5
 
+MAX_TAP_EXTENT = 7
 MAX_CHOICES = 16
 MAX_SLOWDOWN = 2.5
 
@@ -81,8 +82,8 @@ def _cycles(contraction: Contraction, tile: RegisterTile, target: Target) -> flo
     for rows, row_tiles in _pieces(extents[tile.row_loop] if tile.rows > 1 else 1, tile.rows):
         for width, column_tiles in _pieces(extents[tile.vector_loop], tile.vectors * lanes):
             vectors = -(-width // lanes)
-            one = steps * _step_cycles(contraction, tile, rows, vectors, width % lanes != 0, lanes)
-            total += row_tiles * column_tiles * (one + (0 if in_lanes else 10 + rows * vectors * store))
+            one = steps * _step_cycles(contraction, tile, rows, vectors, width % lanes != 0, target)
+            total += row_tiles * column_tiles * (one + (0 if in_lanes else 5 + rows * (1 + vectors * store)))
         total += row_tiles * (10 + rows * (6 + tile.vectors)) if in_lanes else 0
     packing = sum(
         operand.nbytes / (lanes * contraction.item_bytes) * 5
@@ -92,22 +93,35 @@ def _cycles(contraction: Contraction, tile: RegisterTile, target: Target) -> flo
     return others * total + packing
 
 
+def sliding_loop(contraction: Contraction, tile: RegisterTile, target: Target) -> int | None:
+    """A short reduction loop that moves along the tile's rows, if registers can keep what the rows share."""
+    if tile.rows == 1 or 2 * tile.rows * tile.vectors >= target.vector_registers - 2:
+        return None
+    windows = [operand.strides for operand in contraction.operands if operand.strides[tile.vector_loop]]
+    taps = (loop for loop in sorted(contraction.reduced) if contraction.extents[loop] <= MAX_TAP_EXTENT)
+    return next((loop for loop in taps if any(0 != each[loop] == each[tile.row_loop] for each in windows)), None)
+
+
 def needs_packing(operand: Operand, vector_loop: int) -> bool:
     return operand.strides[vector_loop] not in (0, 1) and vector_loop in operand.packable
 
 
 def _step_cycles(
-    contraction: Contraction, tile: RegisterTile, rows: int, vectors: int, is_partial: bool, lanes: int
+    contraction: Contraction, tile: RegisterTile, rows: int, vectors: int, is_partial: bool, target: Target
 ) -> float:
+    lanes, sliding = target.lanes(contraction.item_bytes), sliding_loop(contraction, tile, target)
     loads = 0.0
     for operand in contraction.operands:
         stride = 1 if needs_packing(operand, tile.vector_loop) else abs(operand.strides[tile.vector_loop])
-        along_rows = rows if rows > 1 and operand.strides[tile.row_loop] else 1
+        along_rows: float = rows if rows > 1 and operand.strides[tile.row_loop] else 1
+        if sliding is not None and along_rows > 1:
+            along_rows = 1 + (rows - 1) / contraction.extents[sliding]
         if stride > 1:
             loads += along_rows * vectors * min(2.5 * stride, 1.5 * lanes)
         elif stride == 1:
             # A sliding window is unaligned, so some of its loads span two cache lines.
-            alignment = 1 if tile.vector_loop in operand.packable else 1.4
+            is_window = any(operand.strides[loop] == 1 for loop in contraction.reduced - {tile.vector_loop})
+            alignment = 1.4 if is_window and tile.vector_loop not in operand.packable else 1
             loads += along_rows * (vectors + 0.5 * (is_partial and not operand.is_constant)) * alignment
         else:
             loads += along_rows
@@ -116,7 +130,8 @@ def _step_cycles(
         arithmetic / FMAS_PER_CYCLE,
         loads / LOADS_PER_CYCLE,
         (arithmetic + loads + 2) / INSTRUCTIONS_PER_CYCLE,
-        FMA_LATENCY * 1.1,
+        # The chains of a short reduction overlap with those of the next tile.
+        FMA_LATENCY * (1.1 if contraction.depth > 16 else 0.7),
     )
     # Among tiles that all could run at peak, the one that loads least comes closest.
     return limit + 0.1 * loads + 0.1

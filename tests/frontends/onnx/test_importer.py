@@ -161,6 +161,24 @@ def test_a_branch_is_chosen_by_a_constant(condition):
     assert_same([y], [-np.sin(X) if condition else abs(np.sin(X))])
 
 
+@pytest.mark.parametrize(("split", "keepdims"), [(None, 0), (None, 1), (2, 1), ([1, 0, 2], 1)])
+def test_a_sequence_of_pieces(split, keepdims):
+    nodes = [
+        make_node("SplitToSequence", ["x", "" if split is None else "split"], ["pieces"], axis=1, keepdims=keepdims),
+        make_node("SequenceAt", ["pieces", "last"], ["y"]),
+        make_node("SequenceConstruct", ["y", "y"], ["pair"]),
+        make_node("ConcatFromSequence", ["pair"], ["z"], axis=-1, new_axis=keepdims),
+    ]
+    agrees(make_model(nodes, {"x": X}, {"split": split or 1, "last": -1}, "yz"), x=X)
+
+
+@pytest.mark.parametrize(("output", "message"), [("s", "output 's' is not a tensor"), ("y", "must be a tensor")])
+def test_a_sequence_is_no_tensor(output, message):
+    nodes = [make_node("SequenceConstruct", ["x"], ["s"]), make_node("Shape", ["s"], ["y"])]
+    with pytest.raises(TunewrightError, match=message):
+        load(make_model(nodes[: 1 + (output == "y")], {"x": X}, outputs=output))
+
+
 def loop(trips):
     nodes = [
         make_node("Add", ["s", "x"], ["next"]),

@@ -10,6 +10,7 @@ from tunewright.frontends.onnx import (  # noqa: F401
     recurrent,
     reductions,
     sampling,
+    sequences,
     shapes,
 )
 from tunewright.frontends.onnx.emitter import UPLOAD_LIMITS

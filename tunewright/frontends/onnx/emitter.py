@@ -14,6 +14,8 @@ from tunewright.ops import count_steps, evaluate_operator
 
 # Enough for any arithmetic on shapes. The graph's own pass folds work on weights.
 MAX_FOLDED_STEPS = 1 << 16
+# In place of an element type, for a value that is a list of `items` and never enters the graph.
+SEQUENCE = "sequence"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Value:
     array: Array | None = None
     sources: frozenset[str] = frozenset()
     narrowed_to: str = ""
+    items: tuple[Value, ...] = ()
 
     @property
     def rank(self) -> int:

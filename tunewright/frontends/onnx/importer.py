@@ -13,7 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from onnx.defs import OpSchema
 
 from tunewright.errors import TunewrightError
-from tunewright.frontends.onnx.emitter import Emitter, LimitError, Limits, Value
+from tunewright.frontends.onnx.emitter import SEQUENCE, Emitter, LimitError, Limits, Value
 from tunewright.frontends.onnx.node import CONVERTERS, Node
 from tunewright.frontends.onnx.ports import bound_shapes, fed_inputs
 from tunewright.frontends.onnx.reading import (
@@ -23,7 +23,14 @@ from tunewright.frontends.onnx.reading import (
     read_tensor,
     type_name,
 )
-from tunewright.frontends.onnx.schemas import check_node, find_schema, function_body, plain_domain, require_short
+from tunewright.frontends.onnx.schemas import (
+    check_node,
+    check_sequences,
+    find_schema,
+    function_body,
+    plain_domain,
+    require_short,
+)
 from tunewright.frontends.onnx.structure import expanded_size, function_key, in_order, node_name, require_shallow
 from tunewright.frontends.unsupported import Unsupported, UnsupportedModelError
 from tunewright.graph import Graph
@@ -135,6 +142,7 @@ class _Importer:
         return self.emitter.input(name, shape, computed_type(dtype), dtype)
 
     def output(self, entry: ValueInfoProto, value: Value) -> None:
+        require(value.dtype != SEQUENCE, f"Cannot import the model: the output {entry.name!r} is not a tensor.")
         code = entry.type.tensor_type.elem_type
         dtype = type_name(code) if code else value.dtype
         if computed_type(dtype) != value.dtype:
@@ -205,6 +213,7 @@ class _Importer:
         check_node(node, attributes, schema)
         converter = None if domain else CONVERTERS.get(node.op_type)
         inputs = _usable(entries, schema, converter.constants if converter else ())
+        check_sequences(inputs, schema)
         if converter is None:
             function = function_body(node, attributes, schema, scope.opsets[domain], inputs)
             owned = dataclasses.replace(scope, owner=scope.owner or (name, node.op_type))

@@ -11,7 +11,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, help
 from onnx.defs import OpSchema
 
 from tunewright.errors import TunewrightError
-from tunewright.frontends.onnx.emitter import Value
+from tunewright.frontends.onnx.emitter import SEQUENCE, Value
 from tunewright.frontends.onnx.node import CONVERTERS
 from tunewright.ops.shapes import require
 
@@ -76,6 +76,13 @@ def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], schema
     ):
         require(count >= least, f"it needs at least {least} {what}, not {count}.")
         require(count <= most, f"it takes at most {most} {what} in this opset, not {count}.")
+
+
+def check_sequences(inputs: Sequence[Value | None], schema: OpSchema) -> None:
+    for position, value in enumerate(inputs):
+        wanted = position == 0 and schema.inputs[0].name == "input_sequence"
+        if value and (value.dtype == SEQUENCE) != wanted:
+            raise TunewrightError(f"input number {position + 1} must be a {'sequence' if wanted else 'tensor'}.")
 
 
 def function_body(

@@ -168,8 +168,7 @@ class _Writer:
         inner = loop.body[0] if len(loop.body) == 1 else None
         for step in range(loop.count):
             if step and loop.reloads:
-                self.memory.forget()
-                self.out.line('  call void asm sideeffect "", "~{memory}"()')
+                self.memory.fence(self.target)
             self.fixed[loop.var] = as_index(step)
             if isinstance(inner, For) and inner.kind == "vectorized":
                 self.vectorized(inner, None if loop.reloads else loop)

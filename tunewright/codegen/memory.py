@@ -7,22 +7,38 @@ from collections.abc import Sequence
 
 from tunewright.codegen.addresses import Addresses, ReadLookup, stored_dtype
 from tunewright.codegen.llvm_text import Function, Value, constant, constant_vector, intrinsic_suffix, llvm_type
-from tunewright.ir.dtypes import ITEM_BYTES
+from tunewright.ir.dtypes import FLOATS, ITEM_BYTES
 from tunewright.ir.expr import Buffer
 from tunewright.ir.index import Index
+from tunewright.target import Target
 
 # What a load reads when its condition is false. Large enough for 64 lanes of 8 bytes.
 _ZEROS = "@zeros = private constant [512 x i8] zeroinitializer, align 64"
+_VECTOR_CONSTRAINTS = {"avx2": "x", "avx512": "v", "neon": "w"}
 
 
 class Memory:
     def __init__(self, out: Function, addresses: Addresses) -> None:
         self.out, self.addresses = out, addresses
         self.loaded: dict[Buffer, dict[object, Value]] = defaultdict(dict)
+        self.stored: dict[str, Value] = {}
 
     def forget(self) -> None:
         """Called where earlier loads are out of reach, or no longer worth a register."""
         self.loaded.clear()
+        self.stored.clear()
+
+    def fence(self, target: Target) -> None:
+        """Make LLVM finish the vectors stored so far, and load anew afterwards. This emits no instruction."""
+        register_class = _VECTOR_CONSTRAINTS.get(target.isa)
+        finished = [
+            value
+            for value in self.stored.values()
+            if register_class and value.dtype in FLOATS and value.lanes == target.lanes(ITEM_BYTES[value.dtype])
+        ][: target.vector_registers - 2]
+        constraints = ",".join([*[str(register_class)] * len(finished), "~{memory}"])
+        self.out.line(f'  call void asm sideeffect "", "{constraints}"({", ".join(map(str, finished))})')
+        self.forget()
 
     def load(
         self,
@@ -100,5 +116,7 @@ class Memory:
             value = out.convert("zext", value, "uint8")
         if used < value.lanes:
             value = out.extract(value, 0) if used == 1 else out.shuffle(value, None, range(used))
-        out.line(f"  store {value}, ptr {self.addresses.pointer(buffer, index)}, align {ITEM_BYTES[value.dtype]}")
+        pointer = self.addresses.pointer(buffer, index)
+        out.line(f"  store {value}, ptr {pointer}, align {ITEM_BYTES[value.dtype]}")
+        self.stored[pointer] = value
         self.loaded[buffer].clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from fractions import Fraction
@@ -45,8 +46,9 @@ def _lower_bound_by_atoms(index: Index, facts: Sequence[Index]) -> int:
 def _atom_bounds(atom: Atom, facts: Sequence[Index]) -> tuple[int, int]:
     low, high = atom.low, atom.high
     if isinstance(atom, Quotient):
-        low = lower_bound(atom.dividend, facts) // atom.divisor
-        high = upper_bound(atom.dividend, facts) // atom.divisor
+        # A fact with a quotient in it could lead back to this very atom.
+        plain = tuple(fact for fact in facts if not any(isinstance(part, Quotient) for part in fact.terms))
+        low, high = _quotient_bounds(atom, plain)
     for fact in facts:
         factor = fact.terms.get(atom, 0)
         if factor > 0:
@@ -54,6 +56,11 @@ def _atom_bounds(atom: Atom, facts: Sequence[Index]) -> tuple[int, int]:
         elif factor < 0:
             high = min(high, atom.low + fact.high // -factor)
     return low, high
+
+
+@functools.lru_cache(maxsize=1024)
+def _quotient_bounds(atom: Quotient, facts: tuple[Index, ...]) -> tuple[int, int]:
+    return lower_bound(atom.dividend, facts) // atom.divisor, upper_bound(atom.dividend, facts) // atom.divisor
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import psutil
 import pytest
@@ -51,6 +53,10 @@ def test_a_dropped_kernel_is_unloaded(code):
     before = psutil.Process().memory_info().rss
     for _ in range(200):
         load_kernel(code, "sine", 1)
+    for _ in range(5):
+        cycle = [load_kernel(code, "sine", 1)]
+        cycle.append(cycle)
+    gc.collect()
     assert psutil.Process().memory_info().rss - before < 50 * len(code)
 
 

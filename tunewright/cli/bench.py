@@ -16,7 +16,12 @@ from tunewright.cli.tables import format_layers, print_table
 if TYPE_CHECKING:
     from tunewright.executable.bench import Comparison
 
-_NAMES = {"default": "Tunewright, default", "tuned": "Tunewright, tuned", "onnxruntime": "ONNX Runtime"}
+_NAMES = {
+    "default": "Tunewright, default",
+    "tuned": "Tunewright, tuned",
+    "onnxruntime": "ONNX Runtime",
+    "numpy": "NumPy",
+}
 # Timings this close to each other are within the noise of most machines.
 _LEVEL = 1.02
 
@@ -28,7 +33,7 @@ class Peer(enum.StrEnum):
 def command(
     workload: WorkloadArgument,
     against: Annotated[
-        Peer | None, typer.Option(case_sensitive=False, help="Check the outputs against this system, and time it too.")
+        Peer | None, typer.Option(case_sensitive=False, help="Check the outputs against this, not NumPy, and time it.")
     ] = None,
     inputs: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Inputs by name.", show_default="seeded random values")
@@ -86,8 +91,7 @@ def command(
 def verdict(comparison: Comparison) -> str:
     sentences, speedup = [], comparison.speedup
     if speedup is None:
-        checked = "Tuned outputs agree with default ones" if comparison.ours == "tuned" else "Outputs were not checked"
-        sentences.append(f"{checked}. For an ONNX file, --against onnxruntime checks them against a peer.")
+        sentences.append("The outputs agree with NumPy's. For an ONNX file, --against onnxruntime times a peer.")
     elif speedup < 1 / _LEVEL:
         sentences.append(f"ONNX Runtime wins: it is {1 / speedup:.2f}x as fast as Tunewright on this model.")
     elif speedup > _LEVEL:

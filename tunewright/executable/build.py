@@ -14,7 +14,7 @@ from tunewright.executable.driver import driver_module
 from tunewright.executable.weights import pack_weights
 from tunewright.graph import Graph, KernelCall, KernelGraph, Port, extract_kernels
 from tunewright.graph.passes.plan_memory import plan_memory
-from tunewright.ir import Array, Program
+from tunewright.ir import Array, Loop, Program
 from tunewright.records import Workload
 from tunewright.rules import Rule, apply_rules
 from tunewright.scheduler import Trace, replay
@@ -23,6 +23,8 @@ from tunewright.target import Target
 Lookup = Callable[[Workload], Trace | None]
 
 _LISTED_MISSES = 10
+# Elements from which packing is worth the pool's microsecond.
+_PARALLEL_PACKING = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -104,17 +106,27 @@ def _has_its_weights(cut: KernelGraph, call: KernelCall) -> bool:
     return all(value in cut.graph.constants for value, is_weight in pairs if is_weight)
 
 
-def _operands(cut: KernelGraph, call: KernelCall) -> tuple[list[str], list[str]]:
+def _operands(cut: KernelGraph, call: KernelCall) -> tuple[list[str], tuple[str, ...]]:
     """(what the kernel is passed as it is, the constants that it is passed packed)"""
     packed = _weights_of(call) if _has_its_weights(cut, call) else [False] * len(call.inputs)
     pairs = list(zip(map(cut.storage, call.inputs), packed, strict=True))
     direct = [value for value, is_packed in pairs if not is_packed]
-    return [*direct, *call.outputs], [value for value, is_packed in pairs if is_packed]
+    return [*direct, *call.outputs], tuple(value for value, is_packed in pairs if is_packed)
 
 
 def _packing_in_each_call(program: Program) -> Program:
-    """The same schedule for weights that only arrive with the call."""
-    return dataclasses.replace(program, constants=frozenset())
+    """The same schedule for weights that only arrive with the call. The rules leave packing serial, as it is free."""
+
+    def is_large_packing(loop: Loop) -> bool:
+        stage = loop.blocks[0].stage
+        is_plain = loop.role == "spatial" and loop.kind == "serial" and len(loop.blocks) == 1
+        return is_plain and stage.buffer in program.prepared and stage.iterations >= _PARALLEL_PACKING
+
+    body = tuple(
+        dataclasses.replace(node, kind="parallel") if isinstance(node, Loop) and is_large_packing(node) else node
+        for node in program.body
+    )
+    return dataclasses.replace(program, body=body, constants=frozenset())
 
 
 def _parameters(graph: Graph, ports: Sequence[Port]) -> tuple[Parameter, ...]:

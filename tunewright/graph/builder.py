@@ -26,11 +26,13 @@ class GraphBuilder:
         self.nodes: list[Node] = []
         self.types: dict[str, TensorType] = {}
         self.constants: dict[str, Array] = {}
+        self._input_names: set[str] = set()
 
     def input(self, name: str, shape: Iterable[int], dtype: str = "float32", *, given_as: str | None = None) -> str:
         """`given_as` is the type that the caller passes, where that is not the type computed in."""
-        if any(port.name == name for port in self.inputs):
+        if name in self._input_names:
             raise TunewrightError(f"Two inputs are named {name!r}. Give each its own name.")
+        self._input_names.add(name)
         value = self._new_value(name, checked_shape(name, shape), dtype)
         self.inputs.append(Port(name, value, given_as or self.types[value].dtype))
         return value

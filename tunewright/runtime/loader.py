@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -33,17 +34,18 @@ class Library:
         for name, address in imports.items():
             builder.import_symbol(name, address)
         # An engine keeps a little of every library that it ever linked, so each library gets its own.
-        self._engine = llvm.create_lljit_compiler(suppress_errors=True)
-        self._tracker = builder.link(self._engine, "library")
+        engine = llvm.create_lljit_compiler(suppress_errors=True)
+        self._tracker = builder.link(engine, "library")
+        # Held from outside, since the collector would finalise the two in any order if a cycle owned them.
+        weakref.finalize(self, _unload, self._tracker, engine).atexit = False
 
     def __getitem__(self, symbol: str) -> int:
         return int(self._tracker[symbol])
 
-    def __del__(self) -> None:
-        if hasattr(self, "_tracker"):
-            self._tracker.close()
-        if hasattr(self, "_engine"):
-            self._engine.close()
+
+def _unload(tracker: Any, engine: Any) -> None:
+    tracker.close()
+    engine.close()
 
 
 class _MethodDefinition(ctypes.Structure):

@@ -56,6 +56,12 @@ def test_index_operators_fuse_with_elementwise_neighbours():
     assert kernel_operators(model.returning(x)) == ["relu+transpose+concat+pad+exp"]
 
 
+def test_a_convolution_takes_the_padding_in_front_of_it():
+    model = Model()
+    padded = model.apply("pad", model.input("x", (1, 2, 5, 5)), after=(0, 0, 1, 1))
+    assert kernel_operators(model.returning(model.conv(padded, 3, strides=(2, 2)))) == ["pad+conv"]
+
+
 def test_a_long_chain_is_cut_into_bounded_kernels():
     model = Model()
     x = model.input("x", (4,))

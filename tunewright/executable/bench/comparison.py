@@ -20,9 +20,12 @@ from tunewright.executable.bench.inputs import made_up_inputs, read_inputs
 from tunewright.executable.build import Lookup
 from tunewright.executable.description import KernelReport
 from tunewright.frontends import load
-from tunewright.graph import extract_kernels, tasks_of
-from tunewright.ir import Array
+from tunewright.graph import Graph, extract_kernels, tasks_of
+from tunewright.graph.passes.remove_dead_nodes import remove_dead_nodes
+from tunewright.ir import Array, evaluate
 from tunewright.measure import core_lock
+from tunewright.ops import evaluate_operator
+from tunewright.scheduler import Trace
 from tunewright.target import Target
 
 # The greatest difference allowed, as a share of the output's largest magnitude.
@@ -37,7 +40,7 @@ PEER = "onnxruntime"
 
 @dataclass(frozen=True)
 class Result:
-    """`error` is against the reference system, and None for that one. `kernel_us` is empty for a peer."""
+    """`error` is against the reference, and None for a peer, which is that. `kernel_us` is empty for a peer."""
 
     error: float | None
     agrees: bool
@@ -90,7 +93,7 @@ class Comparison:
         errors = {name: result.error for name, result in self.results.items() if result.error is not None}
         return {
             "target": self.target.key,
-            "outputs_agree": self.agrees if errors else None,
+            "outputs_agree": self.agrees,
             "reference": self.reference,
             "errors": {name: error if math.isfinite(error) else None for name, error in errors.items()},
             **{f"{name}_latency_us": self.latency_us(name) for name in ("default", "tuned", PEER)},
@@ -113,14 +116,15 @@ def compare_systems(
     """Systems are timed one at a time, in turns, each for `seconds` in all."""
     if not 0 < seconds <= 3600:
         raise TunewrightError(f"--seconds must be above 0 and at most 3600, not {seconds}.")
-    setup, tuned_kernels, traces = _prepare(source, target, lookup, dims, with_peer, inputs_file)
+    graph = load(source, dims)
+    setup, kernels, traces = _prepare(graph, source, target, lookup, dims, with_peer, inputs_file)
     makers: dict[str, Callable[[], systems.Ours | systems.OnnxRuntime]] = {}
     makers["default"] = functools.partial(systems.Ours, setup, {})
     if traces:
         makers["tuned"] = functools.partial(systems.Ours, setup, traces)
     if with_peer:
         makers[PEER] = functools.partial(systems.OnnxRuntime, setup)
-    reference = PEER if with_peer else "default"
+    reference = PEER if with_peer else "numpy"
 
     with contextlib.ExitStack() as stack:
         on_step("Compiling, and checking the outputs")
@@ -129,9 +133,9 @@ def compare_systems(
             outputs = {system.name: system.ask(systems.outputs) for system in hosted}
         except IndexOutOfRangeError as error:
             raise IndexOutOfRangeError(f"{error} Give valid ones with --inputs FILE.npz.") from None
+        expected = outputs[PEER] if with_peer else _evaluate(graph, setup.inputs)
         results = {
-            name: Result(None, True) if name == reference else _check(arrays, outputs[reference])
-            for name, arrays in outputs.items()
+            name: Result(None, True) if name == PEER else _check(arrays, expected) for name, arrays in outputs.items()
         }
         if all(result.agrees for result in results.values()):
             on_step("Timing")
@@ -139,13 +143,18 @@ def compare_systems(
             for system in hosted:
                 times = () if system.name == PEER else system.ask(systems.Ours.profile, seconds / 6)
                 results[system.name] = Result(results[system.name].error, True, latencies[system.name], tuple(times))
-    return Comparison(target, reference, tuned_kernels, results)
+    return Comparison(target, reference, kernels, results)
 
 
 def _prepare(
-    source: str, target: Target, lookup: Lookup, dims: Mapping[str, int], with_peer: bool, inputs_file: Path | None
-) -> tuple[systems.Setup, tuple[KernelReport, ...], dict[str, Any]]:
-    graph = load(source, dims)
+    graph: Graph,
+    source: str,
+    target: Target,
+    lookup: Lookup,
+    dims: Mapping[str, int],
+    with_peer: bool,
+    inputs_file: Path | None,
+) -> tuple[systems.Setup, tuple[KernelReport, ...], dict[str, Trace]]:
     if with_peer:
         if any(node.program for node in graph.nodes):
             raise TunewrightError("ONNX Runtime runs ONNX files only. Leave out --against, or give a .onnx file.")
@@ -156,6 +165,25 @@ def _prepare(
     traces = {task.workload.key: trace for task in tasks_of(kernels) if (trace := lookup(task.workload)) is not None}
     reports = tuple(KernelReport.of(call, call.workload.key in traces) for call in kernels.calls)
     return systems.Setup(source, dims, target, made_up_inputs(kernels) | given), reports, traces
+
+
+def _evaluate(graph: Graph, inputs: Mapping[str, Array]) -> list[Array]:
+    """Node by node in NumPy, so that neither the passes nor the generated code have a part in it."""
+    bound = remove_dead_nodes(graph.bind(inputs))
+    values, returned = dict(bound.constants), {port.value for port in graph.outputs}
+    last_reader = {value: node for node in bound.nodes for value in node.inputs}
+    for node in bound.nodes:
+        operands = [values[value] for value in node.inputs]
+        if node.program:
+            results = evaluate(node.program, operands)
+        else:
+            results = evaluate_operator(node.operator, operands, node.attributes)
+        values.update(zip(node.outputs, results, strict=True))
+        for value in set(node.inputs) - returned:
+            if last_reader[value] is node:
+                del values[value]
+    with np.errstate(over="ignore"):
+        return [values[port.value].astype(port.dtype) for port in graph.outputs]
 
 
 def _time_in_turns(hosted: Sequence[systems.Hosted], seconds: float) -> dict[str, float]:

@@ -180,9 +180,16 @@ class _Fuser:
             return is_cheap or self.size(group.last) >= widest
         # A product reads each element many times, so only what costs nothing to repeat, or a scale, may join.
         return all(
-            node.operator in ("transpose", "slice", "broadcast") or (reader.form == "attention" and self.scales(node))
+            node.operator in ("transpose", "slice", "broadcast")
+            or (reader.form == "attention" and self.scales(node))
+            or self.pads_for(node, reader)
             for node in group.nodes
         )
+
+    def pads_for(self, node: Node, reader: Group) -> bool:
+        """Padding in front of a window is what the window's own padding would be."""
+        has_window = reader.anchor is not None and (reader.form == "pool" or reader.anchor.operator == "conv")
+        return has_window and node.operator == "pad" and node.attribute("mode") == "constant"
 
     def scales(self, node: Node) -> bool:
         return node.operator in ("multiply", "divide") and any(

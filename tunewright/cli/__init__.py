@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import io
 import sys
 from collections.abc import Sequence
@@ -12,6 +10,7 @@ from typing import Annotated
 import typer
 
 from tunewright import __version__
+from tunewright.cli import bench, compile, db, inspect, jobs, operators, serve, show, token, tune, worker
 from tunewright.cli.output import printable
 from tunewright.errors import TunewrightError
 
@@ -54,13 +53,10 @@ def _tunewright(
     """
 
 
-for _name in ("tune", "inspect", "show", "bench", "compile", "operators", "serve", "worker", "jobs", "db", "token"):
-    if importlib.util.find_spec(f"tunewright.cli.{_name}"):
-        _module = importlib.import_module(f"tunewright.cli.{_name}")
-        if hasattr(_module, "app"):
-            app.add_typer(_module.app, name=_name)
-        else:
-            app.command(_name)(_module.command)
+for _command in (tune, inspect, show, bench, compile, operators, serve, worker):
+    app.command(_command.__name__.rpartition(".")[2])(_command.command)
+for _group in (jobs, db, token):
+    app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -78,7 +78,8 @@ class Stopwatch:
         calls = [1 if each > _LONG_CALL else _calibrate(timer) for timer, each in zip(timers, estimates, strict=True)]
         rounds: list[list[float]] = []
         paces, spent = [], 0.0
-        while len(rounds) < _FEWEST_ROUNDS or (len(rounds) < _MOST_ROUNDS and spent * (1 + 1 / len(rounds)) < seconds):
+        fewest = _fewest_rounds(min(estimates))
+        while len(rounds) < fewest or (len(rounds) < _MOST_ROUNDS and spent * (1 + 1 / len(rounds)) < seconds):
             if self._pacer:
                 paces.append(self._pace())
                 spent += max(paces[-1], 4 * _SAMPLE_SECONDS)
@@ -148,7 +149,11 @@ def trial_seconds(latency: float) -> float:
 
 def race_seconds(latency: float) -> float:
     """About the least that a kernel of this latency adds to a confirmation."""
-    return 3 * _TRIAL_SECONDS + (2 + _FEWEST_ROUNDS) * max(latency, _WINDOW_SECONDS)
+    return 3 * _TRIAL_SECONDS + (1.5 + _fewest_rounds(latency)) * max(latency, _WINDOW_SECONDS)
+
+
+def _fewest_rounds(latency: float) -> int:
+    return 1 if latency > _VERY_LONG_CALL else _FEWEST_ROUNDS
 
 
 def _calibrate(timer: Timer) -> int:

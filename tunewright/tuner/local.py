@@ -19,6 +19,8 @@ from tunewright.records import Batch, Budget, Progress, Task, Trial
 from tunewright.rules import Rule
 from tunewright.tuner.tuner import Tuner
 
+# What launching the interpreter and shutting everything down take from a budget, unseen by the tuner.
+_OVERHEAD_SECONDS = 0.3
 # The probe takes a tenth of a second or two, which smaller budgets cannot spare.
 _PROBE_FROM_SECONDS, _PROBE_FROM_TRIALS = 5.0, 100
 # A batch that is proposed ahead knows nothing of the one before it. Only quick kernels have trials to spare for that.
@@ -43,12 +45,17 @@ def tune_locally(
     """
     target = measurer.target
     history = {task.workload.key: database.history(task.workload.key, target) for task in tasks}
+    origin = started - _OVERHEAD_SECONDS
     tuner = Tuner(
-        tasks, target, budget, seed=seed, rules=rules, history=history, clock=lambda: time.monotonic() - started
+        tasks, target, budget, seed=seed, rules=rules, history=history, clock=lambda: time.monotonic() - origin
     )
     seconds, trials = budget.seconds or math.inf, budget.trials or math.inf
     wants_probe = seconds >= _PROBE_FROM_SECONDS and trials >= _PROBE_FROM_TRIALS
-    peak = None
+    peak: float | None = None
+
+    def progress() -> Progress:
+        return Progress(tuner.progress().tasks, time.monotonic() - started, job=run.id, peak_gflops=peak)
+
     with (
         _deferred_interrupt(measurer.interrupt) as interrupted,
         database.local_run(tasks, target, name=name, trials=budget.trials, seconds=budget.seconds, seed=seed) as run,
@@ -58,7 +65,7 @@ def tune_locally(
             if was_stopped := interrupted.is_set() or run.cancelled:
                 tuner.finish()
                 run.interrupted()
-            on_progress(dataclasses.replace(tuner.progress(), state="running", job=run.id, peak_gflops=peak))
+            on_progress(progress())
             batch, search_seconds = asker.next()
             if batch is None:
                 break
@@ -72,7 +79,7 @@ def tune_locally(
             tuner.tell(batch, results)
             if wants_probe and results and not interrupted.is_set():
                 wants_probe, peak = False, _probe(measurer, database)
-    result = dataclasses.replace(_concluded(tuner.progress(), was_stopped), job=run.id, peak_gflops=peak)
+    result = _concluded(progress(), was_stopped)
     on_progress(result)
     if interrupted.is_set():
         raise KeyboardInterrupt

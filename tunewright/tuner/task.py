@@ -15,8 +15,8 @@ _HOPELESS_AFTER = 16
 _FINALISTS = 4
 # A trial this much slower than the fastest did not lose by noise.
 _FINALIST_RATIO = 1.15
-# A default that is this far behind, and takes this long, is not worth its time in a race.
-_OUTRUN_RATIO, _OUTRUN_US = 2.0, 20_000.0
+# Kernels that take this long race in smaller fields, without a default that is this far behind.
+_SLOW_US, _OUTRUN_RATIO = 20_000.0, 2.0
 _FEWEST_BETWEEN_RACES = 24
 _RACE_ATTEMPTS = 3
 
@@ -42,6 +42,7 @@ class TaskTuner:
         self._has_history = best_trial(history) is not None
         self._is_learned = False
         self._ranking: list[Trial] = []
+        self.finalists: list[Trial] = []
         self._refresh()
 
     @property
@@ -65,6 +66,10 @@ class TaskTuner:
         return bool(self._ranking) and self._raced_at != len(self._ranking) and self._failed_races < _RACE_ATTEMPTS
 
     @property
+    def has_rivals(self) -> bool:
+        return len(self.finalists) > 1
+
+    @property
     def is_resumed(self) -> bool:
         """Whether its timings are from another day, and have not been checked against today's."""
         return self._has_history and self._raced_at is None and self.needs_race and not self.is_racing
@@ -77,16 +82,17 @@ class TaskTuner:
         is_time = len(self._ranking) - last >= max(_FEWEST_BETWEEN_RACES, last // 2)
         return is_challenged and is_time and self.needs_race and not self.is_racing
 
-    def finalists(self) -> list[Trial]:
+    def _choose_finalists(self) -> list[Trial]:
         """The default comes first, so that it wins a tie."""
         fastest = self.fastest_us or 0.0
-        chosen = [trial for trial in self._ranking[:_FINALISTS] if _latency(trial) <= fastest * _FINALIST_RATIO]
+        count = _FINALISTS if fastest <= _SLOW_US else 2
+        chosen = [trial for trial in self._ranking[:count] if _latency(trial) <= fastest * _FINALIST_RATIO]
         chosen[:0] = [trial for trial in self._ranking if trial.measurement.confirmed][:_FINALISTS]
         chosen[:0] = [
             trial
             for trial in self._ranking
             if trial.candidate.trace.key == self.default.trace.key
-            and _latency(trial) <= max(fastest * _OUTRUN_RATIO, _OUTRUN_US)
+            and _latency(trial) <= max(fastest * _OUTRUN_RATIO, _SLOW_US)
         ]
         return list({trial.candidate.trace.key: trial for trial in chosen}.values())
 
@@ -172,6 +178,7 @@ class TaskTuner:
     def _refresh(self) -> None:
         ran = [self._as_today(key) for key, trial in self.trials.items() if trial.measurement.status == "ok"]
         self._ranking = sorted(ran, key=_latency)
+        self.finalists = self._choose_finalists()
         self._is_learned = False
         if self._ranking:
             self.curve.append((len(self.trials), _latency(self._ranking[0])))

@@ -21,7 +21,7 @@ BATCH_SIZE = 8
 # The last part of a budget goes to single changes to the best.
 _DESCENT_FROM = 0.75
 # Defaults and confirmations may run over a budget of seconds by this much.
-_OVERTIME_SECONDS = 0.5
+_OVERTIME_SECONDS = 0.4
 # However small the budget, the first default gets this long.
 _FIRST_BATCH_SECONDS = 1.0
 _LONGEST_RACE_SECONDS = 0.4
@@ -80,10 +80,9 @@ class Tuner:
     def done(self) -> bool:
         if self._seconds_for_essentials() <= 0:
             return True
-        tasks = self._tasks.values()
-        if any(task.outstanding or task.is_racing or task.needs_race for task in tasks):
+        if any(task.outstanding or task.is_racing for task in self._tasks.values()):
             return False
-        return not (self._without_default() or self._open_tasks())
+        return not (self._without_default() or self._open_tasks() or self._to_race())
 
     def ask(self) -> Batch | None:
         """The next batch, or None if there is none until more results are told."""
@@ -129,14 +128,14 @@ class Tuner:
         for task in self._without_default():
             return self._batch(task, [task.default], self._seconds_for_essentials())
         for task in self._open_tasks():
-            if task.is_resumed:
+            if task.is_resumed and _least_race_cost(task) < self._seconds_left():
                 return self._race(task, 0.0)
         return None
 
     def _search(self) -> Batch | None:
         while open_tasks := self._open_tasks():
             seconds = self._seconds_left() - self._reserve()
-            affordable = [task for task in open_tasks if seconds_per_trial(task) * 2 <= seconds]
+            affordable = [task for task in open_tasks if seconds_per_trial(task) <= seconds - _rival_cost(task)]
             if not affordable:
                 # This is final, or the time that a race leaves over would start the search again.
                 self._is_out_of_time = True
@@ -145,7 +144,7 @@ class Tuner:
             cost = seconds_per_trial(task)
             if task.is_race_due and seconds > 2 * BATCH_SIZE * cost + self._race_cost(task):
                 return self._race(task, self._race_seconds() / 4)
-            count = int(min(BATCH_SIZE, self._trials_left(), seconds / cost))
+            count = int(min(BATCH_SIZE, self._trials_left(), (seconds - _rival_cost(task)) / cost))
             breadth = min(_MOST_BREADTH, round(cost / _SECONDS_FOR_EACH_RANKED))
             if candidates := task.propose(count, breadth=breadth, descend=self._share_used() >= _DESCENT_FROM):
                 return self._batch(task, candidates, max(0.0, self._seconds_left() - self._reserve()))
@@ -153,19 +152,24 @@ class Tuner:
 
     def _final_race(self) -> Batch | None:
         can_wait = not self._is_stopped and self._seconds_left() > self._reserve() / 2
-        waiting = [
-            task
-            for task in self._tasks.values()
-            if task.needs_race and not task.is_racing and not (task.outstanding and can_wait)
-        ]
+        waiting = [task for task in self._to_race() if not task.is_racing and not (task.outstanding and can_wait)]
         if not waiting:
             return None
-        task = max(waiting, key=lambda task: task.task.weight * (task.fastest_us or 0.0))
-        is_hurried = self._is_stopped or self._seconds_left() < self._reserve() / 2
-        return self._race(task, 0.0 if is_hurried else self._race_seconds())
+        task = max(waiting, key=lambda task: (task.has_rivals, task.task.weight * (task.fastest_us or 0.0)))
+        return self._race(task, self._race_seconds() if can_wait else 0.0)
+
+    def _to_race(self) -> list[TaskTuner]:
+        """A lone finalist is the best anyway. Its race only sharpens its latency, so it must be cheap."""
+        spare = _OVERTIME_SECONDS / max(len(self._tasks), 1) if self._is_stopped else self._seconds_left()
+        return [
+            task
+            for task in self._tasks.values()
+            if task.needs_race
+            and _least_race_cost(task) < (self._seconds_for_essentials() if task.has_rivals else spare)
+        ]
 
     def _race(self, task: TaskTuner, seconds: float) -> Batch:
-        batch = self._batch(task, [trial.candidate for trial in task.finalists()], self._seconds_for_essentials())
+        batch = self._batch(task, [trial.candidate for trial in task.finalists], self._seconds_for_essentials())
         return dataclasses.replace(batch, confirm=True, race_seconds=seconds)
 
     def _batch(self, task: TaskTuner, candidates: Sequence[Candidate], seconds: float) -> Batch:
@@ -210,16 +214,28 @@ class Tuner:
         """The seconds that the last confirmations will take."""
         if self._budget.seconds is None:
             return 0.0
-        return sum(self._race_cost(task) for task in self._tasks.values() if task.needs_race)
+        tasks = [task for task in self._tasks.values() if task.needs_race]
+        lone = sum(self._race_cost(task) for task in tasks if not task.has_rivals)
+        contested = sum(self._race_cost(task) for task in tasks if task.has_rivals)
+        return contested + min(lone, _RACE_SHARE * self._budget.seconds)
 
     def _race_cost(self, task: TaskTuner) -> float:
-        least = sum(race_seconds((trial.measurement.latency_us or 0.0) / 1e6) for trial in task.finalists())
+        least = _least_race_cost(task)
         return max(least, least / 3 + self._race_seconds())
 
     def _race_seconds(self) -> float:
         """Each task's share of the time for confirming."""
         seconds = min(self._budget.seconds or math.inf, (self._budget.trials or math.inf) / 10)
         return min(_LONGEST_RACE_SECONDS, _RACE_SHARE * seconds / len(self._tasks))
+
+
+def _least_race_cost(task: TaskTuner) -> float:
+    return sum(race_seconds((trial.measurement.latency_us or 0.0) / 1e6) for trial in task.finalists)
+
+
+def _rival_cost(task: TaskTuner) -> float:
+    """What the last race may come to cost more, if the next batch finds a rival to the best."""
+    return race_seconds((task.fastest_us or 0.0) / 1e6) * (1 if task.has_rivals and task.needs_race else 2)
 
 
 def _merged(tasks: Sequence[Task]) -> list[Task]:

@@ -48,6 +48,7 @@ class Schedule(Recorder):
     ) -> None:
         if not isinstance(program, Program):
             raise ScheduleError(f"A schedule starts from a program, made by build_program(), not {program!r}.")
+        self.original = program
         self.steps: list[Step] = []
         self._tree = _first_tree(program)
         self._sampler = Sampler(decisions or {}, rng)

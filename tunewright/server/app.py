@@ -7,7 +7,7 @@ from fastapi_offline import FastAPIOffline
 
 from tunewright import __version__
 from tunewright.database import Database
-from tunewright.server import problems
+from tunewright.server import dashboard, problems
 from tunewright.server.access import Doorkeeper
 from tunewright.server.context import Context
 from tunewright.server.dispatch import Dispatch
@@ -36,4 +36,5 @@ def create_app(database: Database, settings: Settings | None = None) -> FastAPI:
     problems.install(app)
     for routes in (jobs, records, workers, status):
         app.include_router(routes.router)
+    dashboard.install(app)
     return app

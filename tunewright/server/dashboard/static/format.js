@@ -1,0 +1,50 @@
+// Numbers with their units. What is not known is a dash.
+
+export const UNKNOWN = "–";
+
+const orUnknown =
+  (format) =>
+  (value, ...rest) =>
+    Number.isFinite(value) ? format(value, ...rest) : UNKNOWN;
+
+const significant = (value, digits = 3) => value.toLocaleString("en-US", { maximumSignificantDigits: digits });
+
+function scaled(value, step, units, digits = 3) {
+  let unit = 0;
+  // Rounding comes first, or 999.7 µs would be written as 1,000 µs.
+  for (; unit < units.length - 1 && Number(value.toPrecision(digits)) >= step; unit++) value /= step;
+  return `${significant(value, digits)}\u00a0${units[unit]}`;
+}
+
+export const number = orUnknown(significant);
+export const count = orUnknown((value) => value.toLocaleString("en-US", { maximumFractionDigits: 0 }));
+export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const latency = orUnknown((micros, digits) => scaled(micros * 1000, 1000, ["ns", "µs", "ms", "s"], digits));
+export const gflops = orUnknown((value) => scaled(value * 1000, 1000, ["MFLOP/s", "GFLOP/s", "TFLOP/s"]));
+export const flops = orUnknown((value) => scaled(value, 1000, ["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"]));
+export const bandwidth = orUnknown((gigabytes) => `${significant(gigabytes)}\u00a0GB/s`);
+export const bytes = orUnknown((value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB"]));
+export const times = orUnknown((ratio) => `${ratio.toFixed(ratio < 10 ? 2 : 1)}×`);
+export const percent = orUnknown((share) => `${(100 * share).toFixed(share && Math.abs(share) < 0.0995 ? 1 : 0)}%`);
+
+export const duration = orUnknown((seconds) => {
+  if (seconds < 59.5) return `${seconds < 0.005 ? 0 : significant(seconds, seconds < 0.1 ? 1 : 2)}\u00a0s`;
+  const pair = (amount, step, large, small) =>
+    `${Math.floor(amount / step)}\u00a0${large}${amount % step ? ` ${amount % step}\u00a0${small}` : ""}`;
+  if (seconds < 3599.5) return pair(Math.round(seconds), 60, "min", "s");
+  if (seconds < 86370) return pair(Math.round(seconds / 60), 60, "h", "min");
+  return pair(Math.round(seconds / 3600), 24, "d", "h");
+});
+
+export const ago = orUnknown((seconds) => {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([least]) => seconds >= least) ?? [1, "s"];
+  return seconds < 1 ? "just now" : `${Math.floor(seconds / size)}\u00a0${unit} ago`;
+});
+
+export const STATUS_NAMES = {
+  ok: "Ran",
+  wrong_result: "Wrong result",
+  crash: "Crashed",
+  timeout: "Timed out",
+  build_error: "Did not build",
+};

@@ -1,0 +1,152 @@
+// Is more tuning worth it?
+
+import { gflopsOf, isActive, jobGflops, outlook, ratio, speedUp, sum, tasksByShare } from "../analysis.js";
+import { get, getOnce } from "../api.js";
+import * as format from "../format.js";
+import { html, nothing } from "../html.js";
+import { barWith, card, empty, facts, figures, heading, notice, switcher, when, workerCommand } from "../parts/blocks.js";
+import { failuresCard } from "../parts/failures.js";
+import { controls, origin, progress, stateBadge } from "../parts/job-controls.js";
+import { plot } from "../parts/plot.js";
+import { named, table } from "../parts/table.js";
+import { changed, link, recordLink, workloadLink } from "../route.js";
+
+const FIRST_TASKS = 30;
+const FIRST_LAYERS = 3;
+
+export const section = "Jobs";
+export const title = ({ job }) => job.name;
+export const isLive = ({ job }) => isActive(job);
+
+export async function load(id) {
+  const [job, curve] = await Promise.all([get(`jobs/${id}`), get(`jobs/${id}/curve`)]);
+  const failures = job.failed_trials ? (await getOnce("failures", { job: id }, job.failed_trials)).items : [];
+  return { job, curve: curve.points, failures };
+}
+
+function verdict(job, curve) {
+  const { kind, gain, seconds, ofPeak } = outlook(job, curve);
+  const lately = `The last ${format.duration(seconds)} of tuning`;
+  const [tone, claim, reason] = {
+    unknown: [],
+    peak: ["good", "Little is left to gain.", `It runs at ${format.percent(ofPeak)} of the target's measured peak.`],
+    improving: ["accent", "More tuning should help.", `${lately} cut the latency by ${format.percent(gain)}.`],
+    early: ["neutral", "Too early to tell.", `${format.counted(job.trials, "trial")} cannot show a trend yet.`],
+    flat: ["good", "More tuning is unlikely to help.", `${lately} gained ${gain > 0 ? format.percent(gain) : "nothing"}.`],
+  }[kind];
+  return tone ? notice(tone, claim, reason) : nothing;
+}
+
+function curveCard(job, curve, query) {
+  const byTrials = query.x === "trials";
+  const points = curve.map((point) => ({
+    x: byTrials ? point.trials : point.seconds,
+    y: point.latency_us,
+    tip: [format.latency(point.latency_us), `${format.duration(point.seconds)}, ${format.counted(point.trials, "trial")}`],
+  }));
+  const level = [0, points.at(-1)?.x].map((x) => ({ x, y: job.default_latency_us }));
+  const chart = {
+    label: "The best latency so far",
+    x: byTrials
+      ? { title: "Trials", format: format.count, from: 0, margin: 0.02, whole: true }
+      : { title: "Tuning time", format: format.duration, from: 0, margin: 0.02, clock: true },
+    y: { title: "Latency", format: format.latency, margin: 0.12 },
+    series: [
+      { name: "Default schedule", tone: "warning", shape: "dashed", points: level },
+      { name: "Best so far", tone: "accent", shape: "steps", points },
+      { name: isActive(job) ? "Now" : "At the end", tone: "accent", shape: "marks", points: points.slice(-1) },
+    ],
+  };
+  const tools = switcher("Horizontal axis", "x", [[null, "Time"], ["trials", "Trials"]], byTrials ? "trials" : null);
+  return card(
+    { title: "Latency as tuning went on", about: "It can rise when a lucky timing is corrected.", tools },
+    points.length ? plot(chart) : empty("Nothing to draw yet", "The curve begins once every kernel has been timed."),
+  );
+}
+
+function timeCard(job) {
+  const parts = [
+    ["Search", job.search_seconds, "accent"],
+    ["Build", job.build_seconds, "warning"],
+    ["Timing", job.run_seconds, "good"],
+  ];
+  const total = sum(parts.map(([, seconds]) => seconds));
+  const slice = ([, seconds, tone]) => html`<i class="tone-${tone}" .style=${`flex-grow: ${seconds / total}`}></i>`;
+  const row = ([name, seconds, tone]) =>
+    html`<li>
+      <span><i class="swatch tone-${tone}"></i>${name}</span>
+      <span>${format.duration(seconds)}</span>
+      <span class="muted">${format.percent(seconds / total)}</span>
+    </li>`;
+  return card(
+    { title: "Where the time went", about: total ? "Summed over processes that work at once." : "None is spent yet." },
+    total ? html`<div class="stack">${parts.map(slice)}</div><ul class="parts">${parts.map(row)}</ul>` : nothing,
+  );
+}
+
+function layers(task) {
+  const names = task.layers.filter((name) => name !== task.name);
+  if (names.length <= FIRST_LAYERS) return names.join(", ");
+  return html`<details>
+    <summary>${names.slice(0, FIRST_LAYERS).join(", ")} and ${names.length - FIRST_LAYERS} more</summary>
+    ${names.slice(FIRST_LAYERS).join(", ")}
+  </details>`;
+}
+
+function tasksCard(job, query) {
+  const best = (task) =>
+    task.best_record == null
+      ? format.UNKNOWN
+      : html`<a href=${recordLink(task.best_record)} title="Open the best record">${format.latency(task.best_latency_us)}</a>`;
+  const ofPeak = (task) => ratio(gflopsOf(task.flops, task.best_latency_us), job.peak_gflops);
+  const columns = [
+    ["Kernel", (task) => named(task.name, workloadLink(task.workload, job.target), task.signature, layers(task)), "main"],
+    ["Share", (task) => barWith(task.share, "Share of the latency", format.percent(task.share))],
+    ["Calls", (task) => format.number(task.weight, 6), "numeric minor"],
+    ["Trials", (task) => format.count(task.trials), "numeric minor"],
+    ["Default", (task) => format.latency(task.default_latency_us), "numeric minor"],
+    ["Best", best, "numeric"],
+    ["Speed-up", (task) => html`<strong>${format.times(speedUp(task))}</strong>`, "numeric minor"],
+    ["Of peak", (task) => format.percent(ofPeak(task)), "numeric minor"],
+  ];
+  const tasks = tasksByShare(job.tasks).slice(0, query.kernels === "all" ? Infinity : FIRST_TASKS);
+  const more = html`<p class="pager">
+    <a class="button" href=${changed({ kernels: "all" })}>Show all ${format.count(job.tasks.length)}</a>
+  </p>`;
+  const tools = html`<a class="button small" href=${link("/records", { job: job.id })}>All records</a>`;
+  return card({ title: "Kernels", about: "By their share of the latency. A latency links to its record.", tools }, [
+    table("Kernels", columns, tasks, (task) => task.workload),
+    tasks.length < job.tasks.length ? more : nothing,
+  ]);
+}
+
+export function view({ job, curve, failures }, query, caller) {
+  const speed = jobGflops(job);
+  const ofPeak = ratio(speed, job.peak_gflops);
+  const rate = ratio(job.trials, job.seconds);
+  return html`
+    ${heading({
+      trail: [["Jobs", link("/jobs")]],
+      title: job.name,
+      badges: stateBadge(job),
+      about: facts(`Job ${job.id}`, job.target, format.counted(job.task_count, "kernel"), origin(job), when(job.created_at)),
+      actions: controls(job, caller),
+    })}
+    ${job.message ? notice(job.state === "failed" ? "bad" : "neutral", "It has ended.", job.message) : nothing}
+    ${job.waiting ? notice("warning", "Waiting.", job.waiting) : nothing}
+    ${job.waiting?.includes("tunewright worker") ? workerCommand() : nothing}
+    ${isActive(job) ? html`<div class="card">${progress(job)}</div>` : nothing}
+    ${figures(
+      ["Best latency", format.latency(job.best_latency_us), `default ${format.latency(job.default_latency_us)}`],
+      ["Speed-up", format.times(speedUp(job)), "over the default schedule"],
+      ["Throughput", format.gflops(speed), ofPeak && `${format.percent(ofPeak)} of the measured peak`],
+      ["Trials", format.count(job.trials), rate ? `in ${format.duration(job.seconds)}, ${format.number(rate)} a second` : ""],
+    )}
+    ${verdict(job, curve)}
+    <div class="split">
+      ${curveCard(job, curve, query)}
+      <div class="column">${timeCard(job)} ${failuresCard(failures, job.trials, { job: job.id })}</div>
+    </div>
+    ${tasksCard(job, query)}
+  `;
+}

@@ -1,0 +1,78 @@
+// Are my machines healthy?
+
+import { sum } from "../analysis.js";
+import { allTargets, get, items } from "../api.js";
+import * as format from "../format.js";
+import { html, nothing } from "../html.js";
+import { badge, card, empty, facts, figures, heading, workerCommand } from "../parts/blocks.js";
+import { named, table } from "../parts/table.js";
+import { link } from "../route.js";
+
+// Beyond this spread, timings cannot tell two good schedules apart.
+const MOST_NOISE = 0.1;
+const MOST_GONE = 20;
+
+export const section = "Workers";
+export const title = () => "Workers";
+
+export async function load() {
+  const [alive, gone, targets] = await Promise.all([
+    get("workers", { alive: true, limit: 1000 }),
+    items("workers", { alive: false, limit: MOST_GONE }),
+    allTargets(),
+  ]);
+  return { alive: alive.items, hasMore: Boolean(alive.next), gone, targets };
+}
+
+const isNoisy = (worker) => worker.noise > MOST_NOISE;
+
+function health(worker) {
+  if (!worker.alive) return badge("gone");
+  return isNoisy(worker) ? badge("noisy", "warning") : badge("healthy", "good");
+}
+
+const identity = (worker) =>
+  html`<strong class="name" title=${worker.name}>${worker.name}</strong>
+    <span class="detail">${facts(worker.target, format.counted(worker.cores, "core"))}</span>`;
+
+const WORKER_COLUMNS = [
+  ["Worker", identity, "main"],
+  ["Health", health],
+  ["Last heartbeat", (worker) => format.ago(worker.seconds_since_seen), "numeric"],
+  ["Trials a second", (worker) => format.number(worker.trials_per_second), "numeric"],
+  ["Timing noise", (worker) => format.percent(worker.noise), "numeric"],
+  ["Trials", (worker) => format.count(worker.trials), "numeric minor"],
+  ["Peak", (worker) => format.gflops(worker.peak_gflops), "numeric minor"],
+];
+
+const caches = (target) => [target.l1_bytes, target.l2_bytes, target.l3_bytes].map((size) => format.bytes(size));
+
+const TARGET_COLUMNS = [
+  ["Target", ({ key, triple }) => named(key, link("/workloads", { target: key }), triple), "main"],
+  ["Live workers", (target) => format.count(target.live_workers), "numeric"],
+  ["Caches", (target) => caches(target).join(" / "), "numeric minor"],
+  ["Peak", (target) => format.gflops(target.peak_gflops), "numeric"],
+  ["Bandwidth", (target) => format.bandwidth(target.bandwidth_gbs), "numeric minor"],
+];
+
+export function view({ alive, hasMore, gone, targets }) {
+  const workers = new Map([...alive, ...gone].map((worker) => [worker.id, worker]));
+  const rate = sum(alive.map((worker) => worker.trials_per_second ?? 0));
+  const about = "The rate and the noise are those of each worker's recent batches.";
+  const none = empty("No worker is alive", "Start one on each machine that you want to tune for.", workerCommand());
+  return html`
+    ${heading({ title: "Workers", about: "The machines that build and time candidates." })}
+    ${alive.length
+      ? figures(
+          ["Alive", format.count(alive.length), hasMore ? "and more that are not listed" : ""],
+          ["Noisy", format.count(alive.filter(isNoisy).length), `timings spread over ${format.percent(MOST_NOISE)}`],
+          ["Trials a second", format.number(rate || null), "when all are at work"],
+          ["Targets served", format.count(new Set(alive.map((worker) => worker.target)).size), `of ${targets.length} known`],
+        )
+      : html`<div class="card">${none}</div>`}
+    ${workers.size
+      ? card({ title: "Machines", about }, table("Workers", WORKER_COLUMNS, [...workers.values()], ({ id }) => id))
+      : nothing}
+    ${targets.length ? card({ title: "Targets" }, table("Targets", TARGET_COLUMNS, targets, ({ key }) => key)) : nothing}
+  `;
+}

@@ -1,0 +1,68 @@
+// Tables, with their filters and pages.
+
+import { html, nothing, repeat } from "../html.js";
+import { amend, changed } from "../route.js";
+
+/**
+ * A column is [heading, cell of a row, classes]. The classes: `numeric`, `main` for the one that takes the spare
+ * width, and `minor` for one that a narrow window leaves out. Rows keep their elements by `key`, so the focus stays
+ * on its row when another arrives above it.
+ */
+export function table(label, columns, rows, key, rowClass = () => nothing) {
+  const head = ([text, , classes]) => html`<th scope="col" class=${classes ?? nothing}>${text}</th>`;
+  const line = (row) =>
+    html`<tr class=${rowClass(row)}>
+      ${columns.map(([, cell, classes]) => html`<td class=${classes ?? nothing}>${cell(row)}</td>`)}
+    </tr>`;
+  return html`<div class="scroller">
+    <table aria-label=${label}>
+      <thead><tr>${columns.map(head)}</tr></thead>
+      <tbody>${repeat(rows, key, line)}</tbody>
+    </table>
+  </div>`;
+}
+
+/** A cell of a link, and lines of detail under it. */
+export const named = (text, address, ...details) =>
+  html`<a class="name" href=${address} title=${text}>${text}</a>
+    ${details.filter(Boolean).map((detail) => html`<span class="detail">${detail}</span>`)}`;
+
+export function pager(page, query) {
+  if (!page.next && !query.cursor) return nothing;
+  return html`<nav class="pager" aria-label="Pages">
+    ${query.cursor ? html`<a class="button" href=${changed({ cursor: null })}>Newest</a>` : nothing}
+    ${page.next ? html`<a class="button" href=${changed({ cursor: page.next })}>Older</a>` : nothing}
+  </nav>`;
+}
+
+const filterBy = (name) => (event) => amend({ [name]: event.target.value, cursor: null });
+
+export const filters = (...fields) => html`<div class="filters" role="search">${fields}</div>`;
+
+export function textFilter(label, name, query, placeholder, suggestions = []) {
+  return html`<label>
+    <span>${label}</span>
+    <input
+      type="search"
+      maxlength="100"
+      placeholder=${placeholder}
+      list=${suggestions.length ? `${name}-suggestions` : nothing}
+      .value=${query[name] ?? ""}
+      @input=${filterBy(name)}
+    />
+    <datalist id="${name}-suggestions">${suggestions.map((text) => html`<option value=${text}></option>`)}</datalist>
+  </label>`;
+}
+
+/** `choices` are [value, text]. */
+export function choiceFilter(label, name, query, choices) {
+  const option = ([value, text]) =>
+    html`<option value=${value} .selected=${value === (query[name] ?? "")}>${text}</option>`;
+  return html`<label>
+    <span>${label}</span>
+    <select aria-label=${label} @change=${filterBy(name)}>${[["", "Any"], ...choices].map(option)}</select>
+  </label>`;
+}
+
+export const targetFilter = (targets, query) =>
+  choiceFilter("Target", "target", query, targets.map(({ key }) => [key, key]));

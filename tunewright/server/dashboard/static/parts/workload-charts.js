@@ -1,0 +1,105 @@
+// The three charts of a workload: its trials, its roofline, and the cost model's record.
+
+import { gflopsOf, rankCorrelation, ratio, roofline } from "../analysis.js";
+import * as format from "../format.js";
+import { recordLink } from "../route.js";
+import { card, empty } from "./blocks.js";
+import { plot } from "./plot.js";
+
+const FEWEST_PREDICTIONS = 5;
+
+const trialTip = (trial) => [
+  trial.status === "ok" ? format.latency(trial.latency_us) : format.STATUS_NAMES[trial.status],
+  `Trial ${format.count(trial.number)}, record ${trial.record}`,
+];
+
+export function trialsCard({ total, points: trials }, result, tools) {
+  const dot = (trial, y = trial.latency_us) => ({ x: trial.number, y, tip: trialTip(trial), link: recordLink(trial.record) });
+  const ran = trials.filter((trial) => trial.latency_us > 0);
+  const ceiling = 1.15 * Math.max(...ran.map((trial) => trial.latency_us));
+  const only = (id) => ran.filter((trial) => trial.record === id).map((trial) => dot(trial));
+  const failed = trials.filter((trial) => trial.status !== "ok").map((trial) => dot(trial, ceiling));
+  const least = trials.map((trial) => ({ x: trial.number, y: trial.least_latency_us }));
+  const chart = {
+    label: "The latency of each trial",
+    x: { title: "Trial", format: format.count, from: 0, margin: 0.02, whole: true },
+    y: { title: "Latency (log scale)", format: format.latency, log: true },
+    series: [
+      { name: "Trial", tone: "neutral", shape: "dots", points: ran.map((trial) => dot(trial)) },
+      { name: "Failed (along the top)", tone: "bad", shape: "dots", points: failed },
+      { name: "Best so far", tone: "accent", shape: "steps", points: least },
+      { name: "Default", tone: "warning", shape: "marks", points: only(result.default_record) },
+      { name: "Best record", tone: "good", shape: "marks", points: only(result.best_record) },
+    ],
+  };
+  const shown = trials.length < total ? `${format.count(trials.length)} of ${format.count(total)} are drawn. ` : "";
+  return card(
+    { title: "Trials", about: `${shown}Click one to open it, or drag to zoom.`, tools },
+    ran.length ? plot(chart) : empty("No trial has run", "There is no latency to draw."),
+  );
+}
+
+function rooflineChart(workload, target, result, { intensity, ridge }) {
+  const [left, right] = [Math.min(intensity, ridge) / 8, Math.max(intensity, ridge) * 8];
+  const mark = (name, tone, latency, record) => {
+    const y = gflopsOf(workload.flops, latency);
+    const tip = [`${name}: ${format.gflops(y)}`, `${format.number(intensity)} FLOP a byte`];
+    return { name, tone, shape: "marks", points: [{ x: intensity, y, tip, link: recordLink(record) }] };
+  };
+  const corner = { x: ridge, y: target.peak_gflops };
+  const roof = (name, tone, ...points) => ({ name, tone, shape: "line", points });
+  return {
+    label: "The roofline",
+    x: { title: "FLOP for each byte of input and output", format: format.number, log: true, margin: 0 },
+    y: { title: "GFLOP/s", format: format.number, log: true, margin: 0.1 },
+    series: [
+      roof(`Memory ${format.bandwidth(target.bandwidth_gbs)}`, "neutral", { x: left, y: left * target.bandwidth_gbs }, corner),
+      roof(`Peak ${format.gflops(target.peak_gflops)}`, "accent", corner, { ...corner, x: right }),
+      mark("Default", "warning", result.default_latency_us, result.default_record),
+      mark("Best", "good", result.best_latency_us, result.best_record),
+    ],
+  };
+}
+
+export function rooflineCard(workload, target, result) {
+  const limits = roofline(workload, target);
+  if (!limits) {
+    const reason = workload.flops
+      ? "This target's peak and bandwidth have not been measured. A worker measures them when it starts."
+      : "This workload only moves data.";
+    return card({ title: "Roofline" }, empty("No roofline", reason));
+  }
+  const reached = ratio(gflopsOf(workload.flops, result.best_latency_us), limits.roof);
+  const cached = reached > 1 && limits.bound === "memory" ? ", as its data stay in cache" : "";
+  const standing = reached ? ` The best reaches ${format.percent(reached)} of that roof${cached}.` : "";
+  const about = `Bound by ${limits.bound === "memory" ? "memory" : "arithmetic"}.${standing}`;
+  return card({ title: "Roofline", about }, plot(rooflineChart(workload, target, result, limits)));
+}
+
+export function predictionCard({ points: trials }, result) {
+  const scored = trials.filter((trial) => trial.predicted != null && trial.latency_us > 0);
+  if (!scored.length || !result.best_latency_us) {
+    const reason = "The cost model begins to predict once a run has a few batches to learn from.";
+    return card({ title: "Cost model" }, empty("No predictions yet", reason));
+  }
+  const points = scored.map((trial) => {
+    const y = result.best_latency_us / trial.latency_us;
+    const tip = [...trialTip(trial), `Predicted ${format.percent(trial.predicted)}, measured ${format.percent(y)}`];
+    return { x: trial.predicted, y, tip, link: recordLink(trial.record) };
+  });
+  const [xs, ys] = [points.map(({ x }) => x), points.map(({ y }) => y)];
+  const diagonal = [Math.min(...xs, ...ys), Math.max(...xs, ...ys)].map((value) => ({ x: value, y: value }));
+  const correlation = points.length < FEWEST_PREDICTIONS ? null : rankCorrelation(xs, ys);
+  const score = correlation == null ? "" : ` Rank correlation ${correlation.toFixed(2)} over ${format.count(points.length)}.`;
+  const share = (value) => `${format.number(100 * value)}%`;
+  const chart = {
+    label: "Predicted against measured speed",
+    x: { title: "Predicted speed, as a share of the best", format: share },
+    y: { title: "Measured speed", format: share },
+    series: [
+      { name: "Exact prediction", tone: "neutral", shape: "dashed", points: diagonal },
+      { name: "Trial", tone: "accent", shape: "dots", points },
+    ],
+  };
+  return card({ title: "Cost model", about: `As predicted before each trial.${score}` }, plot(chart));
+}

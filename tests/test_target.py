@@ -8,8 +8,8 @@ from tunewright.target import Target
     ("name", "key", "lanes", "registers"),
     [
         ("avx2", "x86_64-x86-64-v3-avx2-4t", 8, 16),
-        ("SapphireRapids", "x86_64-sapphirerapids-avx512-4t", 16, 32),
-        ("neoverse-n1", "aarch64-neoverse-n1-neon-4t", 4, 32),
+        ("SapphireRapids", "x86_64-sapphirerapids-avx512_vnni-4t", 16, 32),
+        ("neoverse-n1", "aarch64-neoverse-n1-neon_dot-4t", 4, 32),
         ("riscv64-unknown-linux-gnu:sifive-u74", "riscv64-sifive-u74-baseline-4t", 4, 16),
     ],
 )

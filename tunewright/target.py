@@ -23,30 +23,41 @@ class InstructionSet:
     vector_bits: int
     vector_registers: int
     has_fma: bool
+    # The IR's dot products that take one instruction.
+    dot_products: tuple[str, ...] = ()
 
+
+_AVX512 = ("avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 # Code uses these features and no others, so they are exactly what a machine needs to run it.
+# A machine gets the first set that it has.
 INSTRUCTION_SETS = {
-    "avx512": InstructionSet(("avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"), 512, 32, True),
-    "avx2": InstructionSet(("avx2", "fma"), 256, 16, True),
+    "avx512_vnni": InstructionSet((*_AVX512, "avx512vnni"), 512, 32, True, ("dot_int16", "dot_uint8_int8")),
+    "avx512": InstructionSet(_AVX512, 512, 32, True, ("dot_int16",)),
+    "avx2": InstructionSet(("avx2", "fma"), 256, 16, True, ("dot_int16",)),
+    "neon_dot": InstructionSet(("neon", "dotprod"), 128, 32, True, ("dot_int8",)),
     "neon": InstructionSet(("neon",), 128, 32, True),
     "baseline": InstructionSet((), 128, 16, False),
 }
 
 _KNOWN_CPUS = {
-    ("x86_64", "avx512"): "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server "
-    "tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+    ("x86_64", "avx512_vnni"): "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake "
+    "sapphirerapids emeraldrapids graniterapids znver4 znver5",
+    ("x86_64", "avx512"): "x86-64-v4 skylake-avx512",
     ("x86_64", "avx2"): "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake "
     "sierraforest znver1 znver2 znver3",
     ("x86_64", "baseline"): "x86-64 x86-64-v2 nehalem westmere sandybridge ivybridge goldmont tremont",
-    ("aarch64", "neon"): "generic cortex-a53 cortex-a55 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 "
-    "neoverse-n2 neoverse-v1 neoverse-v2 ampere1 apple-m1 apple-m2 apple-m3 apple-m4",
+    ("aarch64", "neon_dot"): "cortex-a55 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 "
+    "ampere1 apple-m1 apple-m2 apple-m3 apple-m4",
+    ("aarch64", "neon"): "generic cortex-a53 cortex-a72",
 }
 _ALIASES = {
+    "avx512_vnni": "cascadelake",
     "avx512": "x86-64-v4",
     "avx2": "x86-64-v3",
     "baseline": "x86-64",
     "x86_64": "x86-64",
+    "neon_dot": "neoverse-n1",
     "neon": "generic",
     "aarch64": "generic",
     "arm64": "generic",
@@ -103,6 +114,10 @@ class Target:
     @property
     def has_fma(self) -> bool:
         return INSTRUCTION_SETS[self.isa].has_fma
+
+    @property
+    def dot_products(self) -> tuple[str, ...]:
+        return INSTRUCTION_SETS[self.isa].dot_products
 
     def lanes(self, item_bytes: int) -> int:
         return self.vector_bits // (8 * item_bytes)

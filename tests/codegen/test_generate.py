@@ -107,3 +107,13 @@ def test_boundless_unrolling_is_refused():
         schedule.unroll(loop)
     with pytest.raises(TunewrightError, match="Unroll less"):
         generate(schedule.program, HOST)
+
+
+def test_large_packed_weights_are_prefetched_and_the_result_is_the_same():
+    program = matmul(50, 400, 300, constant=True)
+    schedule = apply_rules(program, HOST)
+    assert "llvm.prefetch" in generate(schedule.program, HOST).text
+    assert (
+        "llvm.prefetch" not in generate(apply_rules(program, HOST, decisions={"b0.prefetch": False}).program, HOST).text
+    )
+    assert_same_results(program, schedule)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tunewright.codegen.dot_products import add_dot_product, join
 from tunewright.codegen.llvm_text import Function, Value, constant, intrinsic_suffix
 from tunewright.codegen.math_functions import FLOAT32_FUNCTIONS
 from tunewright.ir.dtypes import FLOATS, ITEM_BYTES, SIGNED
+from tunewright.ir.expr import DOT_PRODUCTS
 
 # `contract` lets LLVM fuse a product into a sum. No flag assumes that NaN or infinity is absent.
 _FLOAT_OPCODES = {
@@ -90,6 +92,10 @@ def _extreme(out: Function, beats: str, held: Value, rival: Value) -> Value:
 def _integer_operation(out: Function, operation: str, values: Sequence[Value]) -> Value:
     x = values[0]
     sign = "s" if x.dtype in SIGNED else "u"
+    if operation == "join":
+        return join(out, *values)
+    if operation in DOT_PRODUCTS:
+        return add_dot_product(out, operation, None, *values)
     if operation in _INTEGER_OPCODES:
         return out.binary(_INTEGER_OPCODES[operation], x, values[1])
     if operation in ("lt", "le"):

@@ -9,7 +9,7 @@ from tunewright.codegen.addresses import Addresses
 from tunewright.codegen.expressions import Expressions, Lanes
 from tunewright.codegen.llvm_text import Function, Module, Value, constant
 from tunewright.codegen.memory import Memory
-from tunewright.codegen.statements import Allocate, Body, For, If, Store
+from tunewright.codegen.statements import Allocate, Body, For, If, Prefetch, Store
 from tunewright.ir.expr import Buffer
 from tunewright.ir.index import Index, Var, as_index
 from tunewright.target import Target
@@ -23,8 +23,8 @@ _PARALLEL_FOR = "tunewright_parallel_for"
 
 def emit_module(body: Body, arguments: Sequence[Buffer | None], target: Target, symbol: str) -> tuple[str, int]:
     """The LLVM text of `i32 symbol(ptr arguments, ptr scratch)`, and the bytes of scratch that it needs."""
-    module = Module()
-    writer = _Writer(module, target, symbol, "%scratch")
+    module = Module(target)
+    writer = _Writer(module, symbol)
     out = writer.out
     for number, buffer in enumerate(arguments):
         if buffer:
@@ -60,8 +60,8 @@ def _aligned(size: int) -> int:
 class _Writer:
     """Writes one function."""
 
-    def __init__(self, module: Module, target: Target, symbol: str, scratch: str) -> None:
-        self.target, self.symbol, self.scratch = target, symbol, scratch
+    def __init__(self, module: Module, symbol: str) -> None:
+        self.target, self.symbol = module.target, symbol
         self.out = Function(module)
         self.addresses = Addresses(self.out)
         self.memory = Memory(self.out, self.addresses)
@@ -76,6 +76,8 @@ class _Writer:
         for statement in body:
             if isinstance(statement, Store):
                 Expressions(self.memory, self.failure_flag, self.fixed).store(statement)
+            elif isinstance(statement, Prefetch):
+                self.memory.prefetch(statement.buffer, statement.index.substitute(self.fixed))
             elif isinstance(statement, If):
                 self.branch(statement)
             elif isinstance(statement, Allocate):
@@ -99,7 +101,7 @@ class _Writer:
                 self.stack_used += size
                 pointer = self.out.alloca(f"[{size} x i8]", self.target.vector_bits // 8)
             else:
-                pointer = self.out.pure(f"getelementptr i8, ptr {self.scratch}, i64 {self.scratch_used}", 0)
+                pointer = self.out.pure(f"getelementptr i8, ptr %scratch, i64 {self.scratch_used}", 0)
                 self.scratch_used += size
             self.addresses.pointers[buffer] = pointer
         self.scratch_peak = max(self.scratch_peak, self.scratch_used)
@@ -168,7 +170,7 @@ class _Writer:
         inner = loop.body[0] if len(loop.body) == 1 else None
         for step in range(loop.count):
             if step and loop.reloads:
-                self.memory.fence(self.target)
+                self.memory.fence()
             self.fixed[loop.var] = as_index(step)
             if isinstance(inner, For) and inner.kind == "vectorized":
                 self.vectorized(inner, None if loop.reloads else loop)
@@ -188,10 +190,10 @@ class _Writer:
     def parallel(self, loop: For) -> None:
         """Outline the loop as a task. A closure carries the pointers and the outer loops' counters."""
         out, threads = self.out, min(self.target.threads, loop.count)
-        task = _Writer(out.module, self.target, self.symbol, "%scratch")
+        task = _Writer(out.module, self.symbol)
         task.fixed = dict(self.fixed)
         slots = [
-            f"ptr {out.pure(f'getelementptr i8, ptr {self.scratch}, i64 {self.scratch_used}', 0)}",
+            f"ptr {out.pure(f'getelementptr i8, ptr %scratch, i64 {self.scratch_used}', 0)}",
             f"ptr {self.status}",
         ]
         shared_scratch, task.status = (task.read_slot("%closure", number, "ptr") for number in range(2))

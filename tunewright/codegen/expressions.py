@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tunewright.codegen import arithmetic
+from tunewright.codegen.dot_products import add_dot_product
 from tunewright.codegen.llvm_text import Value, constant, constant_vector, intrinsic_suffix
 from tunewright.codegen.memory import Memory
 from tunewright.codegen.statements import Fold, For, Store
-from tunewright.ir.expr import Call, Const, Expr, IndexValue, Load, When
+from tunewright.ir.expr import DOT_PRODUCTS, Call, Const, Expr, IndexValue, Load, When
 from tunewright.ir.index import Atom, Index, Lookup, Var, as_index
 
 # Elements that span more vectors than this are cheaper to fetch one by one.
@@ -70,6 +71,11 @@ class Expressions:
 
     def _compute(self, node: Expr) -> Value:
         if isinstance(node, Call):
+            term = node.operands[-1]
+            if node.operation == "add" and isinstance(term, Call) and term.operation in DOT_PRODUCTS:
+                parts = [self.value(part) for part in (node.operands[0], *term.operands)]
+                lanes = max(part.lanes for part in parts)
+                return add_dot_product(self.out, term.operation, *(self.out.splat(part, lanes) for part in parts))
             operands = [self.value(operand) for operand in node.operands]
             if node.operation == "cast":
                 return arithmetic.cast(self.out, operands[0], node.dtype)
@@ -154,14 +160,14 @@ class Expressions:
         lane, width = self.lanes.lane, self.lanes.width
         if stride == 1:
             return self.memory.load(buffer, index - lane.index, width, lane.extent, self.only_if, self._read_lookup)
-        if self.only_if is None and self.lanes.var not in index.variables:
+        if (self.only_if is None or self.only_if.lanes == 1) and self.lanes.var not in index.variables:
             first, *others = [index.substitute({lane: as_index(number)}, _keep) for number in range(lane.extent)]
             if all(other.terms == first.terms for other in others):
                 offsets = [0, *(other.constant - first.constant for other in others)]
                 if square := self._load_square(node, [first, *others]):
                     return square
                 if max(offsets) - min(offsets) < MAX_NEARBY_VECTORS * width:
-                    return self.memory.load_nearby(buffer, first, offsets, width, self._read_lookup)
+                    return self.memory.load_nearby(buffer, first, offsets, width, self.only_if, self._read_lookup)
         return self.out.pack([self._single_lane(number).value(node) for number in range(lane.extent)], width)
 
     def _load_square(self, node: Load, rows: Sequence[Index]) -> Value | None:

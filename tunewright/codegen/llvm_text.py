@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tunewright.errors import ScheduleError
 from tunewright.ir.dtypes import FLOATS, ITEM_BYTES
+from tunewright.target import Target
 
 # LLVM takes about a second for 20,000 instructions. A schedule that unrolls beyond this is a mistake.
 MAX_INSTRUCTIONS = 200_000
@@ -66,7 +67,8 @@ def constant_vector(numbers: Sequence[float], dtype: str) -> Value:
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.declarations: dict[str, None] = {}
         self.definitions: list[str] = []
         self.numbers = itertools.count()

@@ -8,6 +8,7 @@ from tunewright.codegen.accumulate import hold_accumulators
 from tunewright.codegen.allocate import allocate_buffers
 from tunewright.codegen.bind import bind_blocks
 from tunewright.codegen.interiors import specialise_interiors
+from tunewright.codegen.prefetch import insert_prefetches
 from tunewright.codegen.remainders import specialise_remainders
 from tunewright.codegen.statements import Body
 from tunewright.ir import Buffer, Program, verify
@@ -20,6 +21,7 @@ def lower(program: Program, target: Target) -> tuple[Body, Mapping[Buffer, Buffe
     body = bind_blocks(program, target)
     body, flat_buffers = allocate_buffers(body, program, target)
     body = hold_accumulators(body, target)
+    body = insert_prefetches(body, {flat for buffer, flat in flat_buffers.items() if buffer in program.prefetched})
     body = specialise_remainders(body)
     body = specialise_interiors(body)
     return body, flat_buffers

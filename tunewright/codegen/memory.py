@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 from tunewright.codegen.addresses import Addresses, ReadLookup, stored_dtype
 from tunewright.codegen.llvm_text import Function, Value, constant, constant_vector, intrinsic_suffix, llvm_type
-from tunewright.ir.dtypes import FLOATS, ITEM_BYTES
+from tunewright.ir.dtypes import ITEM_BYTES
 from tunewright.ir.expr import Buffer
 from tunewright.ir.index import Index
-from tunewright.target import Target
 
 # What a load reads when its condition is false. Large enough for 64 lanes of 8 bytes.
 _ZEROS = "@zeros = private constant [512 x i8] zeroinitializer, align 64"
-_VECTOR_CONSTRAINTS = {"avx2": "x", "avx512": "v", "neon": "w"}
+# Inline assembly's names for the vector registers of NEON, AVX2 and AVX-512.
+_VECTOR_CONSTRAINTS = {128: "w", 256: "x", 512: "v"}
 
 
 class Memory:
@@ -28,13 +28,14 @@ class Memory:
         self.loaded.clear()
         self.stored.clear()
 
-    def fence(self, target: Target) -> None:
+    def fence(self) -> None:
         """Make LLVM finish the vectors stored so far, and load anew afterwards. This emits no instruction."""
-        register_class = _VECTOR_CONSTRAINTS.get(target.isa)
+        target = self.out.module.target
+        register_class = target.features and _VECTOR_CONSTRAINTS[target.vector_bits]
         finished = [
             value
             for value in self.stored.values()
-            if register_class and value.dtype in FLOATS and value.lanes == target.lanes(ITEM_BYTES[value.dtype])
+            if register_class and value.lanes == target.lanes(ITEM_BYTES[value.dtype])
         ][: target.vector_registers - 2]
         constraints = ",".join([*[str(register_class)] * len(finished), "~{memory}"])
         self.out.line(f'  call void asm sideeffect "", "{constraints}"({", ".join(map(str, finished))})')
@@ -76,14 +77,16 @@ class Memory:
         value = Value(name, stored, lanes)
         return out.binary("icmp ne", value, 0) if dtype == "bool" else value
 
-    def load_nearby(self, buffer: Buffer, index: Index, offsets: Sequence[int], lanes: int, read: ReadLookup) -> Value:
+    def load_nearby(
+        self, buffer: Buffer, index: Index, offsets: Sequence[int], lanes: int, only_if: Value | None, read: ReadLookup
+    ) -> Value:
         """Elements that lie close together, by whole vectors from among them and shuffles."""
         low, high = min(offsets), max(offsets)
         picks = [*offsets, *[offsets[-1]] * (lanes - len(offsets))]
         result = None
         for window in range(low, high + 1, lanes):
             start = max(low, min(window, high + 1 - lanes))
-            part = self.load(buffer, index + start, lanes, min(lanes, high + 1 - start), read=read)
+            part = self.load(buffer, index + start, lanes, min(lanes, high + 1 - start), only_if, read)
             inside = [start <= pick < start + lanes for pick in picks]
             mask = [
                 pick - start if hit else lanes + lane
@@ -108,6 +111,13 @@ class Memory:
             ]
             block //= 2
         return vectors[:width]
+
+    def prefetch(self, buffer: Buffer, index: Index) -> None:
+        """Only a hint, so it may point past the buffer."""
+        self.out.module.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        self.out.line(
+            f"  call void @llvm.prefetch.p0(ptr {self.addresses.pointer(buffer, index)}, i32 0, i32 2, i32 1)"
+        )
 
     def store(self, buffer: Buffer, index: Index, value: Value, used: int = 1) -> None:
         """The first `used` lanes, to consecutive elements."""

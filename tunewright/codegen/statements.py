@@ -56,6 +56,12 @@ class Allocate:
     in_registers: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    buffer: Buffer
+    index: Index
+
+
 class Fold(Expr):
     """`count` consecutive elements of a buffer, from `offset` on, combined into one."""
 
@@ -66,13 +72,13 @@ class Fold(Expr):
         self.reducer, self.buffer, self.offset, self.count, self.lanes = reducer, buffer, offset, count, lanes
 
 
-Statement = Store | For | If | Allocate
+Statement = Store | Prefetch | For | If | Allocate
 Body = tuple[Statement, ...]
 
 
 def map_children(statement: Statement, change: Callable[[Statement], Sequence[Statement]]) -> Statement:
     """A statement with each of its direct children replaced."""
-    if isinstance(statement, Store):
+    if isinstance(statement, Store | Prefetch):
         return statement
     if isinstance(statement, If):
         return If(statement.tests, map_body(statement.body, change), map_body(statement.otherwise, change))
@@ -87,7 +93,7 @@ def walk(body: Body, around: tuple[For, ...] = ()) -> Iterator[tuple[Statement, 
     """Every statement, outer ones first, with the loops around it."""
     for statement in body:
         yield statement, around
-        if not isinstance(statement, Store):
+        if not isinstance(statement, Store | Prefetch):
             yield from walk(statement.body, (*around, statement) if isinstance(statement, For) else around)
         if isinstance(statement, If):
             yield from walk(statement.otherwise, around)

@@ -13,7 +13,9 @@ _X86_FEATURES = {
     "avx512dq": (7, 17, 0xE6),
     "avx512bw": (7, 30, 0xE6),
     "avx512vl": (7, 31, 0xE6),
+    "avx512vnni": (7, 32 + 11, 0xE6),
 }
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 _OSXSAVE_AND_AVX = 1 << (32 + 27) | 1 << (32 + 28)
 
 # LLVM has no intrinsic for CPUID, and llvmlite has an assembler for the host alone, so this is machine code.
@@ -46,8 +48,19 @@ def portable_attributes(target: Target) -> str:
 
 
 def cpu_check_function(target: Target) -> str:
-    """Defines `i1 @cpu_fits()`. Only x86-64 has optional features among ours: NEON is part of AArch64."""
+    """Defines `i1 @cpu_fits()`. NEON is part of AArch64, and Apple's CPUs all have dot products."""
     attributes = portable_attributes(target)
+    if "dotprod" in target.features and "linux" in target.triple:
+        return f"""
+declare i64 @getauxval(i64)
+
+define internal i1 @cpu_fits() {attributes} {{
+  %capabilities = call i64 @getauxval(i64 {_AT_HWCAP})
+  %found = and i64 %capabilities, {_HWCAP_ASIMDDP}
+  %fits = icmp ne i64 %found, 0
+  ret i1 %fits
+}}
+"""
     if target.architecture != "x86_64" or not target.features:
         return f"define internal i1 @cpu_fits() {attributes} {{\n  ret i1 true\n}}"
     masks, registers = {1: _OSXSAVE_AND_AVX, 7: 0}, 0

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from tunewright.ir.dtypes import FLOATS, INTEGERS, Array, value_range
+from tunewright.ir.expr import DOT_PRODUCTS, JOINED
 
 
 def convert(values: Array, dtype: str) -> Array:
@@ -37,6 +39,17 @@ def _erf(values: Array) -> Array:
         if step % 4 == 0 and not np.any(np.abs(term) > precision * np.abs(total)):
             break
     return np.asarray(np.clip(total * np.exp(-x * x) * (2 / np.sqrt(np.pi)), -1, 1), values.dtype)
+
+
+def _join(low: Array, high: Array) -> Array:
+    wide, bits = JOINED[low.dtype.name], 8 * low.itemsize
+    return np.asarray(low.astype(wide) & ((1 << bits) - 1) | high.astype(wide) << bits)
+
+
+def _dot_product(dtypes: tuple[str, str], first: Array, second: Array) -> Array:
+    shifts = range(0, 32, 8 * np.dtype(dtypes[0]).itemsize)
+    products = [(first >> n).astype(dtypes[0]).astype(np.int32) * (second >> n).astype(dtypes[1]) for n in shifts]
+    return np.asarray(sum(products), np.int32)
 
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -74,6 +87,8 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "select": np.where,
+    "join": _join,
+    **{name: functools.partial(_dot_product, dtypes) for name, dtypes in DOT_PRODUCTS.items()},
 }
 
 UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}

@@ -19,6 +19,11 @@ MAX_ELEMENTS = 1 << 48
 
 _BITS = (*INTEGERS, "bool")
 
+# `join` makes one integer of two, the first in its low half. A dot product takes two int32 words that
+# hold elements of these types, and sums their products.
+JOINED = {"int8": "int16", "int16": "int32"}
+DOT_PRODUCTS = {"dot_int16": ("int16", "int16"), "dot_int8": ("int8", "int8"), "dot_uint8_int8": ("uint8", "int8")}
+
 # name: (operands, their element types). `div` truncates integers and `fmod` goes with it; `floordiv`
 # and `mod` round down. An integer divided by zero gives 0. `min` and `max` pass NaN on.
 OPERATIONS: dict[str, tuple[int, tuple[str, ...]]] = {
@@ -31,6 +36,8 @@ OPERATIONS: dict[str, tuple[int, tuple[str, ...]]] = {
     "pow": (2, FLOATS),
     **dict.fromkeys(("and", "or", "xor"), (2, _BITS)),
     **dict.fromkeys(("min", "max", "lt", "le", "eq", "ne"), (2, DTYPES)),
+    "join": (2, tuple(JOINED)),
+    **dict.fromkeys(DOT_PRODUCTS, (2, ("int32",))),
 }
 COMPARISONS = ("lt", "le", "eq", "ne")
 
@@ -253,7 +260,10 @@ def call(operation: str, *operands: Operand) -> Expr:
     typed = same_type(operation, operands)
     if typed[0].dtype not in dtypes:
         raise ProgramError(f"{operation} is not defined for {typed[0].dtype}. Convert with astype().")
-    return Call(operation, typed, "bool" if operation in COMPARISONS else typed[0].dtype)
+    dtype = typed[0].dtype
+    return Call(
+        operation, typed, "bool" if operation in COMPARISONS else JOINED[dtype] if operation == "join" else dtype
+    )
 
 
 def same_type(operation: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:

@@ -52,7 +52,7 @@ class _Printer:
                 line = f"{'prepared' if buffer in program.prepared else 'temporary'} {self.declaration(buffer)}"
                 if layout := program.layouts.get(buffer):
                     line += f" stored as {list(layout.shape(buffer.shape))}"
-                yield _INDENT + line
+                yield _INDENT + line + ", prefetched" * (buffer in program.prefetched)
         for node in program.body:
             yield from self.node(node, _INDENT)
 

@@ -172,6 +172,7 @@ class Program:
     body: tuple[Node, ...]
     constants: frozenset[Buffer] = frozenset()
     layouts: Mapping[Buffer, Layout] = field(default_factory=dict)
+    prefetched: frozenset[Buffer] = frozenset()
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:

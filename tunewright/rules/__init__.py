@@ -9,6 +9,7 @@ from tunewright.rules.parallelize_vectorize_unroll import ParallelizeVectorizeUn
 from tunewright.rules.pipeline import DEFAULT_RULES, apply_rules
 from tunewright.rules.random_compute_location import RandomComputeLocation
 from tunewright.rules.rule import Rule
+from tunewright.rules.tensorize import Tensorize
 from tunewright.rules.tile_shared_rows import TileSharedRows
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "ParallelizeVectorizeUnroll",
     "RandomComputeLocation",
     "Rule",
+    "Tensorize",
     "TileSharedRows",
     "apply_rules",
 ]

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from tunewright.ir.expr import Buffer, Call, Load, When
+from tunewright.ir.expr import DOT_PRODUCTS, Buffer, Call, Load, When
 from tunewright.ir.index import Index, flatten_index
 from tunewright.ir.program import Loop, Program, Stage
 from tunewright.scheduler import BlockRef, LoopRef, Schedule
@@ -90,5 +90,5 @@ def has_reuse(stage: Stage) -> bool:
     uses = [frozenset().union(*(index.variables for index in load.indices)) for load in stage.loads]
     if len(uses) != 2 or any(used.isdisjoint(stage.reduce) for used in uses):
         return False
-    is_product = isinstance(stage.value, Call) and stage.value.operation == "mul"
+    is_product = isinstance(stage.value, Call) and stage.value.operation in ("mul", *DOT_PRODUCTS)
     return uses[0] != uses[1] if is_product else bool(uses[0] - uses[1] and uses[1] - uses[0])

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tunewright.ir.expr import Buffer
+from tunewright.ir.dtypes import FLOATS
+from tunewright.ir.expr import Buffer, Call
 from tunewright.ir.index import Index, Var, flatten_index, row_major_strides
 from tunewright.ir.program import Loop
 from tunewright.rules.access import offset
@@ -76,7 +77,10 @@ def describe(
         result = sum(
             (own * steps[read] for own, read in zip(found.store_indices, load.indices, strict=True)), Index({})
         )
-    is_fused = target.has_fma and len(stage.loads) == 2
+    product = stage.value.operation if isinstance(stage.value, Call) else None
+    is_fused = (product == "mul" and target.has_fma and stage.value.dtype in FLOATS) or (
+        product in target.dot_products and target.dot_products != ("dot_int16",)
+    )
     return Contraction(
         tuple(loop.extent for loop in loops),
         frozenset(number for number, loop in enumerate(loops) if loop.role == "reduce"),

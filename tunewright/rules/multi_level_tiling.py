@@ -18,6 +18,7 @@ from tunewright.target import Target
 
 MAX_BLOCK_CHOICES = 8
 MIN_PASSES_TO_PACK = 4
+MIN_PREFETCHED_BYTES = 128 << 10
 MAX_UNROLLED_VECTORS = 144
 
 
@@ -100,9 +101,12 @@ class _Tiling:
                 pays = passes >= MIN_PASSES_TO_PACK and operand.nbytes > self.target.l1_bytes
                 if passes == 1 or not self.schedule.sample_categorical(f"{self.block}.pack", [pays, not pays]):
                     continue
-            pack_operand(
+            copy = pack_operand(
                 self.schedule, self.block, number, own[along], width, own, [own[loop] for loop in self.reduced]
             )
+            may_be_cold = operand.is_constant and operand.nbytes >= MIN_PREFETCHED_BYTES
+            if may_be_cold and self.schedule.sample_categorical(f"{self.block}.prefetch", [True, False]):
+                self.schedule.prefetch(copy)
             packs_each_call |= not operand.is_constant
         return packs_each_call
 

@@ -9,7 +9,7 @@ from tunewright.scheduler import BlockRef, Schedule
 
 def pack_operand(
     schedule: Schedule, block: BlockRef, access: int, along: Var, width: int, own: list[Var], reduced: list[Var]
-) -> None:
+) -> BlockRef:
     """Lay an operand out as [other dimensions, panel, reduction dimensions in loop order, `width` of `along`]."""
     found = schedule.block(block)
     buffer, indices = found.accesses[access]
@@ -29,3 +29,4 @@ def pack_operand(
             ranks.append(max((reduced.index(var) + 1 for var in index.variables if var in reduced), default=-1))
     copy = schedule.cache_read(block, found.stage.reads.index(buffer))
     schedule.transform_layout(copy, sorted(range(len(ranks)), key=ranks.__getitem__), tiles)
+    return copy

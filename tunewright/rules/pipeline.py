@@ -15,6 +15,7 @@ from tunewright.rules.parallelize_vectorize_unroll import ParallelizeVectorizeUn
 from tunewright.rules.postprocessors import POSTPROCESSORS
 from tunewright.rules.random_compute_location import RandomComputeLocation
 from tunewright.rules.rule import Rule
+from tunewright.rules.tensorize import Tensorize
 from tunewright.rules.tile_shared_rows import TileSharedRows
 from tunewright.scheduler import Choice, Schedule
 from tunewright.target import Target
@@ -23,6 +24,7 @@ DEFAULT_RULES: tuple[Rule, ...] = (
     InlineConstantScalars(),
     AutoInline(),
     MergeAxes(),
+    Tensorize(),
     AddRFactor(),
     TileSharedRows(),
     MultiLevelTiling(),

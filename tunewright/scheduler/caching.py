@@ -60,6 +60,13 @@ def transform_layout(tree: Tree, block: Block, order: Sequence[int], tiles: Sequ
     return dataclasses.replace(program, layouts={**program.layouts, buffer: layout})
 
 
+def prefetch(tree: Tree, block: Block) -> Program:
+    buffer, program = block.stage.buffer, tree.program
+    if buffer not in program.prepared:
+        raise ScheduleError(f'"{buffer.name}" is written in every call, so it is in cache already. Pack a constant.')
+    return dataclasses.replace(program, prefetched=program.prefetched | {buffer})
+
+
 @functools.lru_cache(maxsize=256)
 def _read_through_copy(stage: Stage, source: Buffer, name: str) -> tuple[Stage, Stage]:
     cache = Buffer(name, source.shape, source.dtype)

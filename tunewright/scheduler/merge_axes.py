@@ -24,7 +24,7 @@ Runs = Callable[[Stage | Buffer], list[list[int]]]
 
 def merge_axes(tree: Tree) -> Program:
     program = tree.program
-    if program.layouts or len(program.body) < len(program.blocks):
+    if program.layouts or program.prefetched or len(program.body) < len(program.blocks):
         raise ScheduleError("it makes all loops anew, so it must come before placement and layouts.")
     program = _regroup(program, _without_units)
     joints = _free_joints([block.stage for block in program.blocks])

@@ -16,6 +16,7 @@ from tunewright.scheduler.merge_axes import merge_axes
 from tunewright.scheduler.recording import PRIMITIVES, BlockRef, LoopRef, Recorder, primitive
 from tunewright.scheduler.rfactor import rfactor
 from tunewright.scheduler.sampling import Chosen, Sampler, tilings
+from tunewright.scheduler.tensorize import tensorize
 from tunewright.scheduler.trace import Choice, Decision, DecisionKind, Step, Trace
 from tunewright.scheduler.tree import Tree, listed
 
@@ -252,6 +253,22 @@ class Schedule(Recorder):
         tiles=[0, 16] and order=[1, 0, 2], b[k, j] lies at [j // 16, k, j % 16].
         """
         self._tree = Tree(caching.transform_layout(self._tree, self.block(block), order, tiles))
+
+    @primitive
+    def prefetch(self, block: BlockRef) -> None:
+        """While loops reuse one part of the packed constant that a block writes, fetch the part after it."""
+        self._tree = Tree(caching.prefetch(self._tree, self.block(block)))
+
+    @primitive
+    def tensorize(self, loop: LoopRef, group: int) -> list[BlockRef]:
+        """Take `group` steps of a reduction of narrow integers at once, as dot-product instructions do.
+
+        for k: c += int32(a[k]) * int32(b[k])   ->   for k / group: c += dot(a_words[k], b_words[k])
+        Returns the two blocks that join the factors into 32-bit words. The block gets new loops.
+        """
+        program, names = tensorize(self._tree, self.loop(loop), group)
+        self._tree = Tree(program)
+        return [self._block_ref(name) for name in names]
 
     @primitive
     def rfactor(self, loop: LoopRef) -> BlockRef:

@@ -82,8 +82,7 @@ class Tree:
                     result.append(node)
             return tuple(result)
 
-        program = self.program
-        return Program(program.inputs, program.outputs, rebuild(program.body), program.constants, program.layouts)
+        return dataclasses.replace(self.program, body=rebuild(self.program.body))
 
 
 def listed(blocks: Iterable[Block]) -> str:

@@ -1,0 +1,96 @@
+"""The primitive that lets a contraction of narrow integers use dot-product instructions.
+
+Both operands are copied into 32-bit words of two or four elements, and the block sums dot products of
+words. From then on it is an ordinary contraction, which can be tiled and packed like any other.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from tunewright.errors import ScheduleError
+from tunewright.ir.expr import Buffer, Call, Const, Expr, Load, call, choose
+from tunewright.ir.index import Index, Var
+from tunewright.ir.program import Loop, Program, Stage, plain_nest, unique_name
+from tunewright.scheduler.tree import Tree, require_bounds, require_work
+
+_NARROW = ("int8", "uint8", "int16")
+_BYTE_PRODUCTS = {("int8", "int8"): "dot_int8", ("uint8", "int8"): "dot_uint8_int8"}
+
+
+def narrow_factors(stage: Stage) -> list[Load]:
+    """The two loads of an int32 sum of products of narrow integers, an unsigned one first; else none."""
+    value = stage.value
+    if not stage.reduce or not stage.reducer or (stage.reducer.name, value.dtype) != ("sum", "int32"):
+        return []
+    factors = value.operands if isinstance(value, Call) and value.operation == "mul" else ()
+    sources = [factor.operands[0] for factor in factors if isinstance(factor, Call) and factor.operation == "cast"]
+    loads = [load for load in sources if isinstance(load, Load) and load.dtype in _NARROW and not load.operands]
+    return sorted(loads, key=lambda load: load.dtype != "uint8") if len(loads) == 2 else []
+
+
+def can_group(factors: Sequence[Load], axis: Var) -> bool:
+    """Whether `axis` steps through one dimension of each factor, and has that dimension to itself in one."""
+    dimensions = [_dimension(load, axis) for load in factors]
+    return None not in dimensions and any(_is_whole(load, axis) for load in factors)
+
+
+def tensorize(tree: Tree, loop: Loop, group: int) -> tuple[Program, list[str]]:
+    block = loop.blocks[-1]
+    tree.require_alone(block)
+    require_work([block])
+    stage = block.stage
+    if not (factors := narrow_factors(stage)):
+        raise ScheduleError(f'block "{block.name}" is not an int32 sum of products of {", ".join(_NARROW)} loads.')
+    dtypes = (factors[0].dtype, factors[1].dtype)
+    if group not in (2, 4) or (group == 4 and dtypes not in _BYTE_PRODUCTS):
+        raise ScheduleError("the group is 2, or it is 4 for int8 times int8 or uint8.")
+    axis = next((axis for axis in stage.reduce if block.axis_values[axis].as_var is loop.var), None)
+    if axis is None or not can_group(factors, axis):
+        raise ScheduleError(f"{loop.var} is not a whole reduction axis that steps through a dimension of both factors.")
+
+    word = Var(axis.name, -(-axis.extent // group))
+    names: list[str] = []
+    nests, loads = [], []
+    for load in factors:
+        names.append(unique_name(f"{load.buffer.name}_words", [*tree.blocks, *names]))
+        words, indices = _words_of(load, axis, word, group, names[-1])
+        nests.append(plain_nest(names[-1], require_bounds(words)))
+        loads.append(words.buffer[indices])
+    value = call("dot_int16" if group == 2 else _BYTE_PRODUCTS[dtypes], *loads)
+    reduce = tuple(word if other is axis else other for other in stage.reduce)
+    grouped = require_bounds(dataclasses.replace(stage, value=value, reduce=reduce))
+    return tree.edit({tree.nest(block): [*nests, plain_nest(block.name, grouped)]}), names
+
+
+def _words_of(load: Load, axis: Var, word: Var, group: int, name: str) -> tuple[Stage, list[Index]]:
+    """The block that makes a factor's words, and where the contraction finds the word `word`.
+
+    Where the axis is a whole dimension, words lie end to end and the last is filled up with zeros. In a
+    sliding window a word starts at every element; the other factor's zeros cancel what it overhangs.
+    """
+    source, dimension = load.buffer, _dimension(load, axis)
+    assert dimension is not None
+    is_whole, extent = _is_whole(load, axis), source.shape[dimension]
+    shape = [word.extent if is_whole and number == dimension else size for number, size in enumerate(source.shape)]
+    axes = tuple(Var(f"i{number}", size) for number, size in enumerate(shape))
+    first = axes[dimension].index * (group if is_whole else 1)
+    parts: list[Expr] = []
+    for place in (first + step for step in range(group)):
+        element = source[[place if number == dimension else var.index for number, var in enumerate(axes)]]
+        value = choose([extent - 1 - place], element, Const(0, source.dtype))
+        parts.append(value.astype("int16" if group == 2 else "int8"))
+    while len(parts) > 1:
+        parts = [call("join", *parts[start : start + 2]) for start in range(0, len(parts), 2)]
+    indices = [index.substitute({axis: word.index * (1 if is_whole else group)}) for index in load.indices]
+    return Stage(Buffer(name, shape, "int32"), axes, parts[0]), indices
+
+
+def _dimension(load: Load, axis: Var) -> int | None:
+    found = [number for number, index in enumerate(load.indices) if axis in index.variables]
+    return found[0] if len(found) == 1 and load.indices[found[0]].stride(axis) == 1 else None
+
+
+def _is_whole(load: Load, axis: Var) -> bool:
+    return (axis.index, axis.extent) in zip(load.indices, load.buffer.shape, strict=True)

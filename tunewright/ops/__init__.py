@@ -1,7 +1,17 @@
 """Operators: each is defined once, as a function from tensors to tensors, and has a spec that names a workload."""
 
 # Importing a module registers its operators, and the catalogue needs them all.
-from tunewright.ops import contraction, convolution, elementwise, gather, movement, pooling, reduction  # noqa: F401
+from tunewright.ops import (  # noqa: F401
+    contraction,
+    convolution,
+    elementwise,
+    gather,
+    movement,
+    pooling,
+    quantized,
+    reduction,
+    requantization,
+)
 from tunewright.ops.catalogue import SPECS, Spec
 from tunewright.ops.parameters import Parameter, format_value
 from tunewright.ops.registry import OPERATORS, Kind, Operator, apply_operator, count_steps, evaluate_operator, infer

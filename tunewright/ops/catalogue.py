@@ -55,11 +55,13 @@ _ATTRIBUTES = {
     "batch_dims": "Leading axes that data and indices share",
     "before": "Elements added at the start of each axis",
     "beta": "The constant beta of the formula",
+    "bounded": "Promise that abs(x) < 2^29, multipliers are 2^30 or more and shifts from 32 to 52, for faster code",
     "ceil_mode": "Let the last window overhang",
     "channels_last": "Put the channel axis last (NHWC) in the input and the output",
     "count_include_pad": "Count padding in the mean",
     "diagonal": "The diagonal at the triangle's edge; positive is above the main one",
     "dilations": "The distance between taps, for all axes or for each",
+    "double_round": "Round the product to 31 bits less before the shift rounds it again",
     "dtype": "The element type",
     "epsilon": "Added to the variance",
     "equation": "Such as ij,jk->ik",
@@ -72,6 +74,7 @@ _ATTRIBUTES = {
     "keepdims": "Keep reduced axes, with extent 1",
     "largest": "Keep the greatest elements, not the least",
     "last": "Among equals, take the last index",
+    "left_shift": "Bits to shift left by",
     "low": "The lower limit, if any",
     "mode": "constant, edge, reflect or wrap",
     "negative": "Detect negative infinity",
@@ -82,6 +85,7 @@ _ATTRIBUTES = {
     "reduction": "How updates combine with the data: none, sum, product, max or min",
     "repeats": "How many times, for all axes or for each",
     "reverse": "Run from the end",
+    "scale": "The real value of one integer step",
     "shape": "The shape; rank 0 if not given",
     "sizes": "Elements taken along each axis; all that fit if not given",
     "starts": "The first element along each axis",
@@ -93,6 +97,7 @@ _ATTRIBUTES = {
     "upper": "Keep the upper triangle, not the lower",
     "value": "The value to fill with",
     "window": "The window's extent, for all axes or for each",
+    "zero": "The zero point: the integer that stands for 0",
 }
 # Windows are described by the words that layers commonly use.
 _WINDOW_NAMES = {"window": "kernel", "strides": "stride", "pads": "padding", "dilations": "dilation"}
@@ -133,6 +138,12 @@ def _weight(given: SimpleNamespace, name: str, *shape: int) -> Tensor:
     return placeholder(shape, given.dtype, name, constant=True)
 
 
+def _with_integer_weights(inputs: list[Tensor]) -> list[Tensor]:
+    """A layer's input as it is, its weight in int8 and its bias in int32."""
+    weights = zip(inputs[1:], ("int8", "int32"), strict=False)
+    return [inputs[0], *(placeholder(entry.shape, dtype, entry.name, constant=True) for entry, dtype in weights)]
+
+
 def _pair(given: SimpleNamespace) -> list[Tensor]:
     return [*_x(given), placeholder(given.shape if given.other is None else given.other, given.dtype, "y")]
 
@@ -150,6 +161,15 @@ def _matmul(given: SimpleNamespace) -> list[Tensor]:
 def _dense(given: SimpleNamespace) -> list[Tensor]:
     bias = [_weight(given, "bias", given.n)] if given.bias else []
     return [placeholder((given.m, given.k), given.dtype, "x"), _weight(given, "weight", given.k, given.n), *bias]
+
+
+def _quantized_dense(given: SimpleNamespace) -> list[Tensor]:
+    x, _, *bias = _dense(given)
+    return _with_integer_weights([x, _weight(given, "weight", given.n, given.k), *bias])
+
+
+def _requantize(given: SimpleNamespace) -> list[Tensor]:
+    return [*_x(given), *(_weight(given, name, *given.shape[-1:]) for name in ("multiplier", "shift"))]
 
 
 def _einsum(given: SimpleNamespace) -> list[Tensor]:
@@ -213,17 +233,21 @@ def _windowed(rank: int) -> Iterator[Spec]:
     layers: dict[str, Inputs] = {
         "conv": lambda given: layer(given, given.out_channels, given.in_channels),
         "conv_transpose": lambda given: layer(given, given.in_channels, given.out_channels),
+        "quantized_conv": lambda given: _with_integer_weights(layer(given, given.out_channels, given.in_channels)),
     }
     channels = [_size("in_channels", 64, "Input channels"), _size("out_channels", 64, "Output channels")]
     kernel = Parameter("kernel", "integers", (3,), _ATTRIBUTES["window"])
     common: dict[str, Any] = {"renamed": _WINDOW_NAMES, "padding": (0,), "dilation": (1,)}
+    quantized = common | {"dtype": "int8", "channels_last": True}
     for operator, inputs in layers.items():
-        spec = _spec(operator, inputs, batch, *channels, *sizes, kernel, bias, stride=(1,), **common)
+        defaults = quantized if operator == "quantized_conv" else common
+        spec = _spec(operator, inputs, batch, *channels, *sizes, kernel, bias, stride=(1,), **defaults)
         summary = f"{spec.summary.partition('.')[0]} in {rank}D."
         yield dataclasses.replace(spec, name=f"{operator}{rank}d", summary=summary)
-    for operator in ("max_pool", "average_pool", "sum_pool", "argmax_pool"):
+    for operator in ("max_pool", "average_pool", "sum_pool", "argmax_pool", "quantized_average_pool"):
         own = (batch, _size("channels", 64, "Channels"), *sizes)
-        spec = _spec(operator, lambda given: [images(given, given.channels)], *own, kernel=(2,), stride=(2,), **common)
+        defaults = (quantized if operator == "quantized_average_pool" else common) | {"kernel": (2,), "stride": (2,)}
+        spec = _spec(operator, lambda given: [images(given, given.channels)], *own, **defaults)
         yield dataclasses.replace(spec, name=f"{operator}{rank}d")
 
 
@@ -239,6 +263,13 @@ def _particular() -> Iterator[Spec]:
         Parameter("constant_b", "flag", False, "The second operand is a weight, and may be packed once"),
     )
     yield _spec("dense", _dense, *product, Parameter("bias", "flag", True, "Add a bias"))
+    yield _spec(
+        "quantized_dense", _quantized_dense, *product, Parameter("bias", "flag", True, "Add a bias"), dtype="int8"
+    )
+    yield _spec("requantize", _requantize, _SHAPE, dtype="int32")
+    yield _spec("table_lookup", lambda given: [_weight(given, "table", 256), *_x(given)], _SHAPE, dtype="int8")
+    for name in ("dequantize", "widen", "quantized_softmax"):
+        yield _spec(name, _x, _SHAPE, dtype="int8")
     extents = Parameter("extents", "integers", (128,), "The extent of all letters, or of each in alphabetical order")
     yield _spec("einsum", _einsum, Parameter("equation", "text", "ij,jk->ik", _ATTRIBUTES["equation"]), extents)
     for rank in (1, 2, 3):

@@ -35,7 +35,7 @@ class Groups:
         return (channel,) if len(self.shape) == 1 else (channel // self.outputs, channel % self.outputs)
 
 
-def _with_bias(result: Tensor, bias: Tensor | None, channels_last: bool) -> Tensor:
+def with_bias(result: Tensor, bias: Tensor | None, channels_last: bool) -> Tensor:
     if bias is None:
         return result
     axis = -1 if channels_last else 1
@@ -69,19 +69,28 @@ def conv(
     channels_last: bool = False,
 ) -> Tensor:
     """Convolution. The weight has the shape [outputs, inputs / groups, *window] in either order of axes."""
-    images = Images(x, channels_last)
+    result = window_products(Images(x, channels_last), weight, strides, pads, dilations, groups, 0, x.dtype)
+    return with_bias(result, bias, channels_last)
+
+
+def window_products(
+    images: Images, weight: Tensor, strides: Ints, pads: Ints, dilations: Ints, groups: int, fill: int, dtype: str
+) -> Tensor:
+    """A convolution without a bias, whose padding holds `fill` and whose products are taken in `dtype`."""
+    x, channels_last = images.tensor, images.channels_last
     _require_weight(images, weight, groups, transposed=False)
     grouping = Groups(groups, weight.shape[1], weight.shape[0] // groups)
     axes = slides(images.sizes, weight.shape[2:], strides, dilations, pads)
     counts = [axis.count() for axis in axes]
-    source, _ = images.covering(list(map(Slide.reach, axes, counts)), const(0, x.dtype))
+    source, _ = images.covering(list(map(Slide.reach, axes, counts)), const(fill, x.dtype))
     c, taps = reduce_axis(grouping.inputs, "c"), tap_axes(weight.shape[2:])
 
     def element(*at: Index) -> Reduction:
         n, channel, positions = images.split(at, len(grouping.shape))
         group, member = grouping.group_and_member(channel)
         pixel = source[images.join(n, [group * grouping.inputs + c], list(map(Slide.place, axes, positions, taps)))]
-        product = pixel * weight[(group * grouping.outputs + member, c, *taps)]
+        factor = weight[(group * grouping.outputs + member, c, *taps)]
+        product = pixel * factor if dtype == x.dtype else pixel.astype(dtype) * factor.astype(dtype)
         return sum_over(product, [*taps, c] if channels_last else [c, *taps])
 
     result = grouped = compute(images.join(images.batch, grouping.shape, counts), element, "conv")
@@ -92,7 +101,7 @@ def conv(
 
     if len(grouping.shape) > 1:
         result = compute(images.join(images.batch, weight.shape[:1], counts), merged, "merge_groups")
-    return _with_bias(result, bias, channels_last)
+    return result
 
 
 class Phases:
@@ -194,4 +203,4 @@ def conv_transpose(
         return by_phase[images.join(n, grouping.split(channel), spatial)]
 
     shape = images.join(images.batch, [groups * grouping.outputs], [axis.size for axis in axes])
-    return _with_bias(compute(shape, interleaved, "interleave"), bias, channels_last)
+    return with_bias(compute(shape, interleaved, "interleave"), bias, channels_last)

@@ -79,7 +79,7 @@ def argmax_pool(
     return compute(peak.shape, element, "argmax_pool")
 
 
-def _tap_count(axis: Slide, positions: int, include_pad: bool, dtype: str) -> Callable[[Index], Expr | int]:
+def tap_count(axis: Slide, positions: int, include_pad: bool, dtype: str) -> Callable[[Index], Expr | int]:
     """How many of a window's taps along one axis count towards its average, by the window's position."""
     start, stop = (0, axis.before + axis.size + axis.after) if include_pad else (axis.before, axis.before + axis.size)
     if start == 0 and len(axis.reach(positions)) <= stop:
@@ -108,7 +108,7 @@ def average_pool(
     images = Images(x, channels_last)
     axes = slides(images.sizes, window, strides, dilations, pads)
     total = _pool(images, axes, ceil_mode, "sum", const(0, x.dtype))
-    counters = [_tap_count(axis, axis.count(ceil_mode), count_include_pad, x.dtype) for axis in axes]
+    counters = [tap_count(axis, axis.count(ceil_mode), count_include_pad, x.dtype) for axis in axes]
 
     def element(*at: Index) -> Expr:
         counts = [count(position) for count, position in zip(counters, images.split(at)[2], strict=True)]

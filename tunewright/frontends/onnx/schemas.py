@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+from onnx.checker import ValidationError
 from onnx.defs import OpSchema
+from onnx.shape_inference import InferenceError
 
 from tunewright.errors import TunewrightError
 from tunewright.frontends.onnx.emitter import SEQUENCE, Value
@@ -98,9 +100,12 @@ def function_body(
     if dependent:
         resolved = NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes.values())
         types = [_type_proto(value).SerializeToString() for value in inputs]
-        body = schema.get_context_dependent_function_with_opset_version(
-            max(dependent), resolved.SerializeToString(), types
-        )
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(
+                max(dependent), resolved.SerializeToString(), types
+            )
+        except (InferenceError, ValidationError, defs.SchemaError) as error:
+            raise TunewrightError(str(error)) from None
     else:
         body = schema.get_function_with_opset_version(max(fixed or schema.function_opset_versions))
     function: FunctionProto = FunctionProto.FromString(body)

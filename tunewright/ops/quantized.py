@@ -1,0 +1,105 @@
+"""Layers on 8-bit integers. Contractions give exact int32 sums, which `requantize` narrows again.
+
+Weights are int8 with a zero point of 0. The input's zero point goes into the bias, ahead of all calls, so that
+the inner loop multiplies the bytes as they are stored.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tunewright.ir import Expr, Index, Reduction, Tensor, call, compute, minimum, reduce_axis, select, sum_over
+from tunewright.ops.convolution import window_products, with_bias
+from tunewright.ops.elementwise import cast
+from tunewright.ops.functions import exp
+from tunewright.ops.pooling import sum_pool, tap_count
+from tunewright.ops.reduction import Rows
+from tunewright.ops.registry import operator
+from tunewright.ops.requantization import require_bytes
+from tunewright.ops.shapes import Ints, require
+from tunewright.ops.window import Images, slides
+
+
+def _folded_bias(x: Tensor, weight: Tensor, bias: Tensor | None, zero: int) -> Tensor | None:
+    """The bias less `zero` times each output channel's sum of weights."""
+    require_bytes(x, zero)
+    require(weight.dtype == "int8" and weight.rank >= 2, f"the weight must be an int8 matrix or more, not {weight}.")
+    require(
+        bias is None or (bias.dtype == "int32" and bias.shape == weight.shape[:1]),
+        f"the bias must be int32[{weight.shape[0]}], not {bias}.",
+    )
+    if not zero:
+        return bias
+    sums = Rows(weight.shape, range(1, weight.rank)).reduce("sum", lambda at: weight[at].astype("int32"), "weight_sum")
+    return compute(sums.shape, lambda c: sums[c] * -zero + (0 if bias is None else bias[c]), "folded_bias")
+
+
+@operator("contraction")
+def quantized_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    zero: int = 0,
+    strides: Ints = (),
+    pads: Ints = (),
+    dilations: Ints = (),
+    groups: int = 1,
+    channels_last: bool = False,
+) -> Tensor:
+    """Convolution of x - zero with int8 weights, summed to int32. The weight's shape is as for `conv`."""
+    bias = _folded_bias(x, weight, bias, zero)
+    sums = window_products(Images(x, channels_last), weight, strides, pads, dilations, groups, zero, "int32")
+    return with_bias(sums, bias, channels_last)
+
+
+@operator("contraction")
+def quantized_dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, zero: int = 0) -> Tensor:
+    """The rows of x - zero times those of an int8 weight of shape [n, k], summed to int32."""
+    bias = _folded_bias(x, weight, bias, zero)
+    require(
+        weight.rank == 2 and x.shape[-1:] == weight.shape[1:],
+        f"a weight of shape {list(weight.shape)} does not fit an input of shape {list(x.shape)}.",
+    )
+    k = reduce_axis(weight.shape[1])
+
+    def element(*at: Index) -> Reduction:
+        return sum_over(x[(*at[:-1], k)].astype("int32") * weight[at[-1], k].astype("int32"), k)
+
+    return with_bias(compute((*x.shape[:-1], weight.shape[0]), element, "dense"), bias, channels_last=True)
+
+
+@operator("pool")
+def quantized_average_pool(
+    x: Tensor, *, window: Ints, strides: Ints = (), pads: Ints = (), dilations: Ints = (), channels_last: bool = False
+) -> Tensor:
+    """The mean of each window of 8-bit integers, without its padding. Halves round away from zero."""
+    require_bytes(x)
+    images = Images(x, channels_last)
+    geometry = {"window": window, "strides": strides, "pads": pads, "dilations": dilations}
+    total = sum_pool(cast(x, to="int32"), ceil_mode=False, channels_last=channels_last, **geometry)
+    counters = [tap_count(axis, axis.count(), False, "int32") for axis in slides(images.sizes, **geometry)]
+
+    def element(*at: Index) -> Expr:
+        counts = [count(position) for count, position in zip(counters, images.split(at)[2], strict=True)]
+        count = math.prod(counts[1:], start=counts[0])
+        return (select(total[at] < 0, total[at] - count // 2, total[at] + count // 2) / count).astype(x.dtype)
+
+    return compute(total.shape, element, "average_pool")
+
+
+@operator("reduction")
+def quantized_softmax(x: Tensor, *, scale: float = 0.1) -> Tensor:
+    """softmax(scale * x) along the last axis, as int8 with a scale of 1/256 and a zero point of -128."""
+    require_bytes(x)
+    require(scale >= 0, f"the scale must not be negative, but is {scale}.")
+    rows = Rows(x.shape, [-1])
+    peak = rows.reduce("max", lambda at: x[at].astype("float32"), "peak")
+    powers = compute(x.shape, lambda *at: exp((x[at].astype("float32") - peak[rows.row(at)]) * scale), "exp")
+    total = rows.reduce("sum", powers.__getitem__, "total")
+
+    def element(*at: Index) -> Expr:
+        steps = call("floor", powers[at] * (256 / total[rows.row(at)]) + 0.5)
+        return (minimum(steps, 255) - 128).astype("int8")
+
+    return compute(x.shape, element, "softmax")

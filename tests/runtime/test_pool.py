@@ -50,3 +50,21 @@ def test_a_forked_child_gets_workers_of_its_own(census):
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert census.reaches(2)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity masks")
+def test_a_worker_that_leaves_its_callers_core_keeps_its_mask(census):
+    assert census.reaches(CORES)
+    allowed = os.sched_getaffinity(0)
+    try:
+        for core in sorted(allowed)[:4]:
+            os.sched_setaffinity(0, {core})
+            assert census.reaches(CORES)
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+    def masks_are_whole():
+        time.sleep(0.01)
+        return all(os.sched_getaffinity(int(thread)) == allowed for thread in os.listdir("/proc/self/task"))
+
+    assert any(masks_are_whole() for _ in range(200))

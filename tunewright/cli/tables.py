@@ -22,14 +22,17 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     output = console()
     if not output.is_terminal:
         output.width = 10_000  # so that a file or a pipe gets each row on one line
-    output.print(table)
+    with output.capture() as captured:
+        output.print(table)
+    for line in captured.get().splitlines():
+        print(line.rstrip())
 
 
 def one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
-def format_layers(layers: Sequence[str], shown: int = 3) -> str:
+def format_layers(layers: Sequence[str], shown: int = 2) -> str:
     more = f" and {len(layers) - shown} more" if len(layers) > shown else ""
     return ", ".join(layers[:shown]) + more
 

@@ -14,17 +14,15 @@ from tunewright.executable.driver import driver_module
 from tunewright.executable.weights import pack_weights
 from tunewright.graph import Graph, KernelCall, KernelGraph, Port, extract_kernels
 from tunewright.graph.passes.plan_memory import plan_memory
-from tunewright.ir import Array, Loop, Program
+from tunewright.ir import Array, Program
 from tunewright.records import Workload
-from tunewright.rules import Rule, apply_rules
+from tunewright.rules import ParallelizeVectorizeUnroll, Rule, apply_rules
 from tunewright.scheduler import Trace, replay
 from tunewright.target import Target
 
 Lookup = Callable[[Workload], Trace | None]
 
 _LISTED_MISSES = 10
-# Elements from which packing is worth the pool's microsecond.
-_PARALLEL_PACKING = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ def build(
     for key, call in distinct.items():
         program = recorded.get(key) or apply_rules(call.workload.program, target, rules=rules).program
         if not _has_its_weights(cut, call):
-            program = _packing_in_each_call(program)
+            program = _packing_in_each_call(program, target)
         generated[key] = generate(program, target, f"tunewright_kernel_{len(generated)}")
         on_kernel(generated[key])
 
@@ -114,19 +112,10 @@ def _operands(cut: KernelGraph, call: KernelCall) -> tuple[list[str], tuple[str,
     return [*direct, *call.outputs], tuple(value for value, is_packed in pairs if is_packed)
 
 
-def _packing_in_each_call(program: Program) -> Program:
-    """The same schedule for weights that only arrive with the call. The rules leave packing serial, as it is free."""
-
-    def is_large_packing(loop: Loop) -> bool:
-        stage = loop.blocks[0].stage
-        is_plain = loop.role == "spatial" and loop.kind == "serial" and len(loop.blocks) == 1
-        return is_plain and stage.buffer in program.prepared and stage.iterations >= _PARALLEL_PACKING
-
-    body = tuple(
-        dataclasses.replace(node, kind="parallel") if isinstance(node, Loop) and is_large_packing(node) else node
-        for node in program.body
-    )
-    return dataclasses.replace(program, body=body, constants=frozenset())
+def _packing_in_each_call(program: Program, target: Target) -> Program:
+    """The same schedule for weights that only arrive with the call. Packing them takes time, so it gets one too."""
+    variable = dataclasses.replace(program, constants=frozenset())
+    return apply_rules(variable, target, rules=[ParallelizeVectorizeUnroll()]).program if program.prepared else variable
 
 
 def _parameters(graph: Graph, ports: Sequence[Port]) -> tuple[Parameter, ...]:

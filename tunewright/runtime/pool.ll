@@ -10,7 +10,7 @@
 ; share: bits 0-23 the next unit, 24-47 the end, 48-63 the region's threads.
 %slot = type {
   i64, ptr, ptr, i64, i64,  ; 0 share, 1 task, 2 closure, 3 iterations, 4 units
-  i64, ptr, i64, [8 x i64], ; 5 asleep, 6 team, 7 its own number
+  i64, ptr, i64, [8 x i64], ; 5 asleep, 6 team, 7 its own number, 8 the caller's core
   [16 x i64], [16 x i64]    ; 9 mutex, 10 condition
 }
 
@@ -143,6 +143,7 @@ hire:
   store i64 %used, ptr %number_at
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
+  call void @note_callers_core(ptr %slot)
   %now_used = add i64 %used, 1
   store i64 %now_used, ptr %used_at
   %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @work, ptr %slot)
@@ -185,6 +186,7 @@ deal:
   store ptr %closure, ptr %closure_at
   store i64 %count, ptr %count_at
   store i64 %units, ptr %units_at
+  call void @note_callers_core(ptr %slot)
   %end_bits = shl i64 %end, 24
   %range = or i64 %end_bits, %begin
   %share = or i64 %range, %thread_bits
@@ -323,6 +325,9 @@ entry:
   %number = load i64, ptr %number_at
   %back = sub i64 0, %number
   %slots = getelementptr %slot, ptr %slot, i64 %back
+  br label %arrive
+arrive:
+  call void @leave_callers_core(ptr %slot)
   br label %wait
 wait:
   %share = call i64 @spin(ptr %slot)
@@ -334,7 +339,7 @@ help:
   br label %wait
 rest:
   call void @sleep_until_dealt(ptr %slot)
-  br label %wait
+  br label %arrive
 }
 
 ; The slot's share once it has units, or 0 after a millisecond without. That bridges Python between calls.
@@ -355,6 +360,7 @@ pause:
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %clock, label %look
 clock:
+  call void @leave_callers_core(ptr %slot)
   call i32 @sched_yield()
   %now = call i64 @tunewright_nanoseconds()
   %first = icmp eq i64 %since, 0

@@ -12,6 +12,10 @@ _SPIN_HINTS = {
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
     "aarch64": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
 }
+_NO_PLACEMENT = "\n".join(
+    f"define internal void @{name}(ptr %slot) nounwind {{\n  ret void\n}}"
+    for name in ("note_callers_core", "leave_callers_core")
+)
 
 
 def pool_module(target: Target, cores: int | None = None) -> str:
@@ -23,7 +27,8 @@ def pool_module(target: Target, cores: int | None = None) -> str:
         first_use = llvm_source("standalone.ll")
     else:
         first_use = f"define internal i64 @first_use() nounwind {{\n  ret i64 {cores}\n}}"
-    return "\n".join([pool, relax, first_use])
+    placement = llvm_source("placement.ll") if "linux" in target.triple else _NO_PLACEMENT
+    return "\n".join([pool, relax, first_use, placement])
 
 
 def llvm_source(name: str, **values: int) -> str:

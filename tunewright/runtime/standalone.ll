@@ -1,4 +1,5 @@
 ; What the pool must do for itself in a program without Python: count the usable cores, and hear of forks.
+; This is for Linux, and relies on the declarations in `placement.ll`.
 
 @unified_quota = private constant [23 x i8] c"/sys/fs/cgroup/cpu.max\00"
 @legacy_quota = private constant [36 x i8] c"/sys/fs/cgroup/cpu/cpu.cfs_quota_us\00"
@@ -7,7 +8,6 @@
 @two_numbers = private constant [10 x i8] c"%lld %lld\00"
 
 declare i32 @pthread_atfork(ptr, ptr, ptr)
-declare i32 @sched_getaffinity(i32, i64, ptr)
 declare ptr @fopen(ptr, ptr)
 declare i32 @fscanf(ptr, ptr, ...)
 declare i32 @fclose(ptr)

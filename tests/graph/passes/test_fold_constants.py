@@ -29,6 +29,12 @@ def test_a_huge_broadcast_stays_a_node():
     assert [node.operator for node in graph.nodes] == ["broadcast"]
 
 
+def test_a_huge_product_of_constants_stays_a_node():
+    model = Model()
+    ones = model.apply("full", shape=(2048, 2048), value=1.0)
+    assert [node.operator for node in simplify(model.returning(model.apply("matmul", ones, ones))).nodes] == ["matmul"]
+
+
 def test_an_empty_result_needs_no_kernel():
     model = Model()
     assert kernel_operators(model.returning(model.apply("relu", model.input("x", (3, 0))))) == []

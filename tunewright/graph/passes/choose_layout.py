@@ -30,7 +30,7 @@ def choose_layout(graph: Graph) -> Graph:
     returned = {port.value for port in graph.outputs}
     chosen: set[Node] = set()
     for region in _regions(graph, adapted, readers, producers):
-        saving = sum(_saving(graph, node) for node in region if _slides(node))
+        saving = sum(_saving(graph, node, producers) for node in region if _slides(node))
         if saving > 0 and saving > _border_cost(graph, region, readers, producers, returned):
             chosen |= region
     if not chosen:
@@ -161,7 +161,7 @@ def _border_cost(
     return cost
 
 
-def _saving(graph: Graph, node: Node) -> float:
+def _saving(graph: Graph, node: Node, producers: Mapping[str, Node]) -> float:
     """Channels-first code has its vectors along rows, or else converts for itself, which bounds the saving."""
     source, result = node.inputs[0], node.outputs[0]
     shape = graph.types[result].shape
@@ -179,6 +179,8 @@ def _saving(graph: Graph, node: Node) -> float:
     row = math.prod(shape[2:]) if math.prod(window) == 1 and not is_strided else shape[-1]
     along_rows = cycles / _filled(row) / (STRIDED_EFFICIENCY if is_strided else CHANNELS_FIRST_EFFICIENCY)
     along_channels = cycles / _filled(shape[1] // _groups_of_several(graph, node))
+    if source in producers and producers[source].operator == "pad":
+        source = producers[source].inputs[0]
     return min(along_rows - along_channels, _conversion(graph, source) + _conversion(graph, result))
 
 

@@ -10,11 +10,14 @@ from tunewright.errors import IndexOutOfRangeError
 from tunewright.graph.graph import Graph, Node
 from tunewright.graph.rewriter import Rewriter
 from tunewright.ir import Array
-from tunewright.ops import evaluate_operator
+from tunewright.ops import count_steps, evaluate_operator
 
-# Results may outgrow their operands by this many elements in all. Past that, fills and broadcasts stay
-# nodes, so that a small file cannot turn into gigabytes of weights.
+# Past these budgets nodes stay nodes, so that a small file cannot cost gigabytes of weights or hours of work.
+# Results may outgrow their operands by this many elements in all.
 MAX_GROWTH = 1 << 24
+# And folding may take this many steps, and so many more for each element of the weights.
+MAX_STEPS = 1 << 28
+STEPS_PER_WEIGHT = 32
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -22,7 +25,7 @@ def fold_constants(graph: Graph) -> Graph:
     constants = rewriter.constants
     uses = Counter(value for node in graph.nodes for value in node.inputs)
     uses.update(port.value for port in graph.outputs)
-    allowance = MAX_GROWTH
+    room, effort = MAX_GROWTH, MAX_STEPS + STEPS_PER_WEIGHT * sum(array.size for array in constants.values())
     for node in graph.nodes:
         results = [graph.types[value] for value in node.outputs]
         size = sum(result.size for result in results)
@@ -31,8 +34,12 @@ def fold_constants(graph: Graph) -> Graph:
             rewriter.keep(node)
         elif not size:
             constants.update(zip(node.outputs, (np.empty(*result) for result in results), strict=True))
-        elif growth <= allowance and all(value in constants for value in node.inputs):
-            allowance -= growth
+        elif (
+            growth <= room
+            and all(value in constants for value in node.inputs)
+            and (steps := _steps(graph, node)) <= effort
+        ):
+            room, effort = room - growth, effort - steps
             arrays = _evaluate(node, [constants[value] for value in node.inputs])
             constants.update(zip(node.outputs, arrays, strict=True))
             for value in node.inputs:
@@ -42,6 +49,13 @@ def fold_constants(graph: Graph) -> Graph:
         else:
             rewriter.keep(node)
     return rewriter.build()
+
+
+def _steps(graph: Graph, node: Node) -> int:
+    """A reshape is always folded, so no alias is ever of a constant."""
+    if node.kind == "reshape":
+        return 0
+    return count_steps(node.operator, [graph.types[value] for value in node.inputs], node.attributes)
 
 
 def _evaluate(node: Node, operands: list[Array]) -> list[Array]:

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import tunewright as tw
-from tests.measure.programs import elementwise, matmul
+from tests.measure.programs import elementwise, matmul, tiled
 from tests.search.synthetic import Splits
 from tunewright.database import open_database
 from tunewright.ir import workload_key
@@ -105,6 +105,13 @@ def test_compiling_needs_no_database_and_creates_none(tmp_path):
     fast = tw.compile(matmul(2, 2, 3, constant=True), db=tmp_path / "absent.db", constants={"b": b})
     np.testing.assert_array_equal(fast.run({"a": np.ones((2, 3), np.float32)})[0], [b.sum(axis=0)] * 2)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_hand_made_schedule_is_compiled_as_it_is(tmp_path):
+    a, b = np.arange(35, dtype=np.float32).reshape(5, 7), np.arange(63, dtype=np.float32).reshape(7, 9)
+    fast = tw.compile(tiled(matmul(5, 9, 7, constant=True), 2, 8), db=tmp_path, constants={"b": b})
+    assert [kernel.tuned for kernel in fast.kernels] == [True]
+    np.testing.assert_array_equal(fast.run({"a": a})[0], a @ b)
 
 
 @pytest.mark.parametrize(

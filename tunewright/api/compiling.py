@@ -34,18 +34,21 @@ def compile(
     constants: Mapping[str, Any] | None = None,
     rules: Sequence[Rule] | None = None,
 ) -> Executable:
-    """Compile a model, or whatever `load` takes. Nothing is measured.
+    """Compile a model, whatever `load` takes, or a hand-made `Schedule`. Nothing is measured.
 
     A kernel with no record gets the default schedule of `rules`, or with `strict` is an error. `constants` gives
     the weights of a program or a spec by name, so that they are packed once and `run` no longer takes them.
     """
     from tunewright.executable import compile_graph
+    from tunewright.scheduler import Schedule
 
     check_rules(rules)
     chosen = resolve_target(target, threads)
-    graph = load(model, dims)
+    graph = load(model.original if isinstance(model, Schedule) else model, dims)
     if constants is not None:
         graph = graph.bind(constants)
+    if isinstance(model, Schedule):
+        return compile_graph(graph, chosen, lambda workload: model.trace, strict=True)
     with record_lookup(db, chosen, server=server, token=token) as lookup:
         return compile_graph(graph, chosen, lookup, strict=strict, rules=rules)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -18,7 +20,7 @@ _INTERRUPTED = 130
 # The extra that brings each package which the base install lacks.
 _EXTRAS = {
     **dict.fromkeys(("alembic", "onnx", "sqlalchemy", "xgboost"), "tune"),
-    **dict.fromkeys(("fastapi", "prometheus_client", "starlette", "uvicorn"), "server"),
+    **dict.fromkeys(("fastapi", "fastapi_offline", "prometheus_client", "starlette", "uvicorn"), "server"),
     "psycopg": "postgres",
     "onnxruntime": "bench",
 }
@@ -65,6 +67,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # A layer's name may not fit the terminal's encoding.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Collecting the objects of large libraries on the way out takes a part of a second, to no end.
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="tunewright")
     except TunewrightError as error:

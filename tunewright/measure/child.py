@@ -82,6 +82,8 @@ class Service:
             return Timing(first_call)
         timer = contender.timer(self._cold_weights if request.cold else None)
         with _time_limit(limit + 10 * first_call):
+            # The checked call had the real weights, which packing had just brought into the cache.
+            first_call = timer(1) if request.cold else first_call
             return bench.stopwatches[request.cold].time_trial(timer, first_call, request.best)
 
     def _race(self, request: Race) -> list[Timing]:
@@ -145,6 +147,9 @@ def _follow_parent(parent: int) -> None:
 
 def main(descriptor: str, parent: str, target: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # A supervisor may signal every process of a service. That is no fault of the candidate in hand.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     threading.Thread(target=_follow_parent, args=(int(parent),), daemon=True).start()

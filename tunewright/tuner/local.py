@@ -23,6 +23,8 @@ from tunewright.tuner.tuner import Tuner
 _OVERHEAD_SECONDS = 0.3
 # The probe takes a tenth of a second or two, which smaller budgets cannot spare.
 _PROBE_FROM_SECONDS, _PROBE_FROM_TRIALS = 5.0, 100
+# With less time left, the search is unlikely to get as far as using the cost model.
+_MODEL_FROM_SECONDS = 1.5
 # A batch that is proposed ahead knows nothing of the one before it. Only quick kernels have trials to spare for that.
 _SEARCH_AHEAD_BELOW_US = 2000.0
 
@@ -51,6 +53,8 @@ def tune_locally(
     )
     seconds, trials = budget.seconds or math.inf, budget.trials or math.inf
     wants_probe = seconds >= _PROBE_FROM_SECONDS and trials >= _PROBE_FROM_TRIALS
+    has_time = seconds - (time.monotonic() - origin) > _MODEL_FROM_SECONDS
+    needs_model = has_time and trials + sum(map(len, history.values())) >= FEWEST_SAMPLES
     peak: float | None = None
 
     def progress() -> Progress:
@@ -59,7 +63,7 @@ def tune_locally(
     with (
         _deferred_interrupt(measurer.interrupt) as interrupted,
         database.local_run(tasks, target, name=name, trials=budget.trials, seconds=budget.seconds, seed=seed) as run,
-        _Asker(tuner, needs_model=trials + sum(map(len, history.values())) >= FEWEST_SAMPLES) as asker,
+        _Asker(tuner, needs_model=needs_model) as asker,
     ):
         while True:
             if was_stopped := interrupted.is_set() or run.cancelled:

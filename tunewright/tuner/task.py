@@ -33,8 +33,9 @@ class TaskTuner:
         # (trials, fastest latency) after each batch, for telling how quickly the task improves.
         self.curve: list[tuple[int, float]] = []
         self._charged = list(self.trials)[max(0, len(self.trials) - spent) :]
-        # What each timing would be today, as a multiple: machines drift, and stored weights may have been warm.
-        self._drift: dict[str, float] = {}
+        # The trials, scaled by how much the last race found timings to have moved: machines drift, and
+        # stored trials may have had warm weights where these are cold.
+        self._today = dict(self.trials)
         # How many trials had run when the last race that was won, and the present one, were handed out.
         self._raced_at: int | None = None
         self._racing_at = 0
@@ -98,7 +99,7 @@ class TaskTuner:
 
     def propose(self, count: int, *, breadth: int, descend: bool) -> list[Candidate]:
         if not self._is_learned:
-            self.search.learn({key: self._as_today(key) for key in self.trials})
+            self.search.learn(self._today)
             self._is_learned = True
         taken = self.trials.keys() | self.outstanding
         candidates = self.search.propose(count, taken, breadth=breadth, descend=descend)
@@ -117,12 +118,12 @@ class TaskTuner:
             return
         for trial in trials:
             if (key := trial.candidate.trace.key) not in self.trials:
-                self.trials[key] = trial
+                self.trials[key] = self._today[key] = trial
                 self._charged.append(key)
                 self.spent += 1
         keys = {candidate.trace.key for candidate in batch.candidates}
-        self.outstanding -= keys | self.trials.keys()
-        if keys - self.trials.keys():
+        self.outstanding = {key for key in self.outstanding - keys if key not in self.trials}
+        if any(key not in self.trials for key in keys):
             self.is_exhausted = False
             self.search.reopen()
         self._refresh()
@@ -156,10 +157,10 @@ class TaskTuner:
         ratios = [
             after / before
             for key, trial in raced.items()
-            if (after := trial.measurement.latency_us) and (before := self._as_today(key).measurement.latency_us)
+            if (after := trial.measurement.latency_us) and (before := self._today[key].measurement.latency_us)
         ]
         drift = statistics.median(ratios) if ratios else 1.0
-        self._drift = {key: self._drift.get(key, 1.0) * drift for key in self.trials if key not in raced}
+        self._today = {key: raced.get(key) or _scaled(trial, drift) for key, trial in self._today.items()}
         self.curve = [(count, latency * drift) for count, latency in self.curve]
         self.trials.update(raced)
         self._refresh()
@@ -168,16 +169,10 @@ class TaskTuner:
         else:
             self._failed_races += 1
 
-    def _as_today(self, key: str) -> Trial:
-        trial = self.trials[key]
-        if key not in self._drift or trial.measurement.latency_us is None:
-            return trial
-        latency = trial.measurement.latency_us * self._drift[key]
-        return Trial(trial.candidate, dataclasses.replace(trial.measurement, latency_us=latency))
-
     def _refresh(self) -> None:
-        ran = [self._as_today(key) for key, trial in self.trials.items() if trial.measurement.status == "ok"]
-        self._ranking = sorted(ran, key=_latency)
+        self._ranking = sorted(
+            (trial for trial in self._today.values() if trial.measurement.status == "ok"), key=_latency
+        )
         self.finalists = self._choose_finalists()
         self._is_learned = False
         if self._ranking:
@@ -186,3 +181,9 @@ class TaskTuner:
 
 def _latency(trial: Trial) -> float:
     return trial.measurement.latency_us or 0.0
+
+
+def _scaled(trial: Trial, factor: float) -> Trial:
+    if trial.measurement.latency_us is None:
+        return trial
+    return Trial(trial.candidate, dataclasses.replace(trial.measurement, latency_us=_latency(trial) * factor))

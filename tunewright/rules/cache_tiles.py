@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tunewright.rules.contraction import Contraction, Operand
 from tunewright.rules.register_tiles import RegisterTile, ranked_tiles
@@ -18,6 +18,10 @@ PARALLEL_CYCLES = 2500
 L2_CYCLES_PER_BYTE = 0.003
 FAR_CYCLES_PER_BYTE = 0.03
 PACK_CYCLES_PER_BYTE = 0.1
+MISS_CYCLES = 200
+
+# How the vector operand reaches the tile: as it lies, through a copy made in every call, or from rows far apart.
+Supply = Literal["ready", "packed", "strided"]
 
 
 class Blocking(NamedTuple):
@@ -81,9 +85,8 @@ def grid_of(contraction: Contraction, tile: RegisterTile, lanes: int) -> Grid:
 
 @functools.lru_cache(maxsize=1024)
 def ranked_blockings(
-    contraction: Contraction, tile: RegisterTile, packs: bool, threads: int, target: Target
+    contraction: Contraction, tile: RegisterTile, supply: Supply, threads: int, target: Target
 ) -> list[Blocking]:
-    """`packs` says whether the vector operand is copied in every call."""
     lanes = target.lanes(contraction.item_bytes)
     grid = grid_of(contraction, tile, lanes)
     batches, rows, columns = (grid.tiles(loops) for loops in (grid.batch, grid.rows, grid.columns))
@@ -108,7 +111,9 @@ def ranked_blockings(
         near = streamed * tiles * (streamed * streamed_tiles + held > target.l1_bytes * 0.8)
         near += held * (tiles if held + streamed > target.l1_bytes * 0.9 else tiles / streamed_tiles)
         task = tiles * tile_cycles + TASK_CYCLES + far * FAR_CYCLES_PER_BYTE + near * L2_CYCLES_PER_BYTE
-        if packs:
+        if supply == "strided":
+            task += contraction.depth * MISS_CYCLES
+        if supply == "packed":
             task += (
                 block.columns * column_bytes * PACK_CYCLES_PER_BYTE * (1 + CACHE_LINE / (block.columns * width_bytes))
             )

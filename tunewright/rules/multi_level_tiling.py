@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from tunewright.errors import ScheduleError
 from tunewright.rules.access import arrange, cut, free_loops, handles, has_reuse
-from tunewright.rules.cache_tiles import Blocking, grid_of, ranked_blockings
-from tunewright.rules.contraction import Contraction, describe
+from tunewright.rules.cache_tiles import Blocking, Supply, grid_of, ranked_blockings
+from tunewright.rules.contraction import Contraction, Operand, describe
 from tunewright.rules.packing import pack_operand
 from tunewright.rules.register_tiles import MAX_TAP_EXTENT, RegisterTile, needs_packing, ranked_tiles, sliding_loop
 from tunewright.rules.rule import Rule
@@ -17,7 +17,8 @@ from tunewright.scheduler import BlockRef, LoopRef, Schedule
 from tunewright.target import Target
 
 MAX_BLOCK_CHOICES = 8
-MIN_PASSES_TO_PACK = 4
+MIN_PASSES_TO_PACK = 3
+MIN_SLICE_BYTES = 4096
 MIN_PREFETCHED_BYTES = 128 << 10
 MAX_UNROLLED_VECTORS = 144
 
@@ -51,8 +52,8 @@ class _Tiling:
 
     def arrange(self) -> None:
         schedule, tile, grid = self.schedule, self.tile, self.grid
-        packs_each_call = self.pack_operands()
-        blocking = self.sample_blocking(packs_each_call)
+        supply = self.pack_operands()
+        blocking = self.sample_blocking(supply)
 
         # What is left of each loop outside the register tile, and then outside the block.
         rest = [[handle] for handle in handles(schedule, self.block, self.loops)]
@@ -67,9 +68,8 @@ class _Tiling:
         order = grid.rows + grid.columns if blocking.inner == "columns" else grid.columns + grid.rows
         blocks = [handle for loop in grid.batch + grid.columns + grid.rows for handle in rest[loop]]
         tiles = [handle for loop in order for handle in inside[loop]]
-        slices, reduction = self.slice_reduction(
-            [handle for loop in self.reduced for handle in rest[loop]], bool(tiles)
-        )
+        reduction = [handle for loop in self.reduced for handle in rest[loop]]
+        slices, reduction = self.slice_reduction(reduction, supply) if tiles else ([], reduction)
         arrange(schedule, self.block, [*blocks, *slices, *tiles, *reduction, *rows, *vectors])
         self.unroll_reduction(reduction)
         for handle in rows:
@@ -82,38 +82,37 @@ class _Tiling:
         if self.is_alone:
             self.place_epilogue(blocks, [] if slices else tiles, inside)
 
-    def pack_operands(self) -> bool:
-        """Returns whether a copy is made in every call."""
-        tile, own = self.tile, [loop.var for loop in self.loops]
-        if tile.vector_loop in self.contraction.reduced:
-            return False
-        packs_each_call = False
-        for number, operand in enumerate(self.contraction.operands):
-            along, width = tile.vector_loop, tile.vectors * self.lanes
-            if not operand.strides[along] and operand.is_constant:
-                along, width = tile.row_loop, tile.rows
-            if along not in operand.packable or not operand.strides[along]:
-                continue
-            if not operand.is_constant and not needs_packing(operand, along):
-                passes = math.prod(
-                    self.grid.counts[loop] for loop in self.contraction.spatial if not operand.strides[loop]
-                )
-                pays = passes >= MIN_PASSES_TO_PACK and operand.nbytes > self.target.l1_bytes
-                if passes == 1 or not self.schedule.sample_categorical(f"{self.block}.pack", [pays, not pays]):
-                    continue
-            copy = pack_operand(
-                self.schedule, self.block, number, own[along], width, own, [own[loop] for loop in self.reduced]
-            )
-            may_be_cold = operand.is_constant and operand.nbytes >= MIN_PREFETCHED_BYTES
-            if may_be_cold and self.schedule.sample_categorical(f"{self.block}.prefetch", [True, False]):
-                self.schedule.prefetch(copy)
-            packs_each_call |= not operand.is_constant
-        return packs_each_call
+    def pack_operands(self) -> Supply:
+        if self.tile.vector_loop in self.contraction.reduced:
+            return "ready"
+        supplies = [self.pack(number, operand) for number, operand in enumerate(self.contraction.operands)]
+        return next((supply for supply in supplies if supply != "ready"), "ready")
 
-    def sample_blocking(self, packs: bool) -> Blocking:
+    def pack(self, number: int, operand: Operand) -> Supply:
+        schedule, tile, own = self.schedule, self.tile, [loop.var for loop in self.loops]
+        along, width = tile.vector_loop, tile.vectors * self.lanes
+        if not operand.strides[along] and operand.is_constant:
+            along, width = tile.row_loop, tile.rows
+        if along not in operand.packable or not operand.strides[along]:
+            return "ready"
+        if not operand.is_constant and not needs_packing(operand, along):
+            passes = math.prod(self.grid.counts[loop] for loop in self.contraction.spatial if not operand.strides[loop])
+            pays = passes >= MIN_PASSES_TO_PACK and operand.nbytes > self.target.l1_bytes
+            if passes == 1 or not schedule.sample_categorical(f"{self.block}.pack", [pays, not pays]):
+                is_far = operand.nbytes > self.target.l2_bytes and operand.strides[self.reduced[-1]] > 4 * width
+                return "strided" if is_far else "ready"
+        copy = pack_operand(schedule, self.block, number, own[along], width, own, [own[loop] for loop in self.reduced])
+        if not operand.is_constant:
+            return "packed"
+        is_large = operand.nbytes >= MIN_PREFETCHED_BYTES
+        if is_large and schedule.sample_categorical(f"{self.block}.prefetch", [True, False]):
+            schedule.prefetch(copy)
+        return "ready"
+
+    def sample_blocking(self, supply: Supply) -> Blocking:
         """One decision a field, each ranked given the ones before it."""
         threads = self.target.threads if self.is_alone else 1
-        options = ranked_blockings(self.contraction, self.tile, packs, threads, self.target)
+        options = ranked_blockings(self.contraction, self.tile, supply, threads, self.target)
         for field, name in ((1, "column_block"), (0, "row_block"), (2, "inner_direction")):
             choices = list(dict.fromkeys(option[field] for option in options))[:MAX_BLOCK_CHOICES]
             value = self.schedule.sample_categorical(
@@ -122,19 +121,21 @@ class _Tiling:
             options = [option for option in options if option[field] == value]
         return options[0]
 
-    def slice_reduction(self, reduction: list[LoopRef], has_tiles: bool) -> tuple[list[LoopRef], list[LoopRef]]:
+    def slice_reduction(self, reduction: list[LoopRef], supply: Supply) -> tuple[list[LoopRef], list[LoopRef]]:
         """Slices keep a panel in cache, at the price of taking the accumulators through memory."""
-        panel_bytes = self.contraction.depth * self.tile.vectors * self.lanes * self.contraction.item_bytes
-        if (
-            not has_tiles
-            or panel_bytes <= self.target.l1_bytes / 2
-            or self.tile.vector_loop in self.contraction.reduced
-        ):
+        depth = self.contraction.depth
+        panel_bytes = depth * self.tile.vectors * self.lanes * self.contraction.item_bytes
+        is_short = panel_bytes <= self.target.l1_bytes / 2 and supply != "strided"
+        if is_short or self.tile.vector_loop in self.contraction.reduced:
             return [], reduction
         extent = self.schedule.loop(reduction[0]).extent
-        counts = [count for count in (1, 2, 3, 4, 8, 16, 32, 64) if count <= extent and panel_bytes / count >= 4096]
+        counts = [count for count in (1, 2, 3, 4, 8, 16, 32, 64) if panel_bytes / count >= MIN_SLICE_BYTES]
         counts.sort(key=lambda count: panel_bytes / count > self.target.l2_bytes * 0.6)
-        count = self.schedule.sample_categorical(f"{self.block}.reduction_slices", counts or [1], "tile")
+        if supply == "strided":
+            # A few rows at a time, each from left to right, is what hardware can prefetch.
+            counts = [-(-depth // rows) for rows in (8, 4, 16)] + counts
+        counts = [min(count, extent) for count in counts] or [1]
+        count = self.schedule.sample_categorical(f"{self.block}.reduction_slices", counts, "tile")
         slices, first = cut(self.schedule, reduction[0], -(-extent // count))
         return slices, [*first, *reduction[1:]]
 
@@ -146,7 +147,7 @@ class _Tiling:
         budget = MAX_UNROLLED_VECTORS // (self.tile.rows * self.tile.vectors)
         whole = [steps for depth in range(len(extents), 0, -1) if (steps := math.prod(extents[:depth])) <= budget]
         partial = [steps for steps in (2, 4, 8) if steps <= budget and extents[0] % steps == 0]
-        choices = [*whole, 1, *partial] if extents[0] <= MAX_TAP_EXTENT else [1, *partial, *whole]
+        choices = [*whole, 1, *partial] if extents[0] <= MAX_TAP_EXTENT else [*partial[:1], 1, *partial, *whole]
         steps = self.schedule.sample_categorical(f"{self.block}.unroll", choices, "unroll")
         for handle, extent in zip(reversed(reduction), extents, strict=True):
             if steps > 1:

@@ -12,14 +12,14 @@ from typing import Annotated
 import typer
 
 from tunewright import __version__
-from tunewright.cli import bench, compile, db, inspect, jobs, operators, serve, show, token, tune, worker
+from tunewright.cli import bench, compile, db, export, inspect, jobs, operators, serve, show, token, tune, worker
 from tunewright.cli.output import printable
 from tunewright.errors import TunewrightError
 
 _INTERRUPTED = 130
 # The extra that brings each package which the base install lacks.
 _EXTRAS = {
-    **dict.fromkeys(("alembic", "onnx", "sqlalchemy", "xgboost"), "tune"),
+    **dict.fromkeys(("alembic", "flatbuffers", "onnx", "sqlalchemy", "xgboost"), "tune"),
     **dict.fromkeys(("fastapi", "fastapi_offline", "prometheus_client", "starlette", "uvicorn"), "server"),
     "psycopg": "postgres",
     "onnxruntime": "bench",
@@ -55,7 +55,7 @@ def _tunewright(
     """
 
 
-for _command in (tune, inspect, show, bench, compile, operators, serve, worker):
+for _command in (tune, inspect, show, bench, compile, export, operators, serve, worker):
     app.command(_command.__name__.rpartition(".")[2])(_command.command)
 for _group in (jobs, db, token):
     app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2])

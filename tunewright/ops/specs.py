@@ -31,6 +31,16 @@ def is_spec(text: str) -> bool:
 
 
 def parse_spec(text: str) -> NamedProgram:
+    return _build(*_split(text))
+
+
+def spec_operator(text: str) -> tuple[str, dict[str, Any]]:
+    """The operator that a spec applies to its program's inputs, and the attributes."""
+    spec, pairs = _split(text)
+    return spec.operator, _attributes(spec, _with_defaults(spec, _read(spec, pairs)))
+
+
+def _split(text: str) -> tuple[Spec, list[tuple[str, str]]]:
     if len(text) > MAX_SPEC_LENGTH:
         raise TunewrightError(f"The operator spec is longer than {MAX_SPEC_LENGTH} characters.")
     name, _, rest = text.removeprefix("\ufeff").partition(":")
@@ -43,7 +53,7 @@ def parse_spec(text: str) -> NamedProgram:
         if not equals:
             raise TunewrightError(f"{spec.name}: {part.strip()!r} is not NAME=VALUE. For example: {example(spec)}")
         pairs.append((key, value))
-    return _build(spec, pairs)
+    return spec, pairs
 
 
 def build_spec(name: str, parameters: Mapping[str, Any]) -> NamedProgram:
@@ -86,12 +96,20 @@ def _read(spec: Spec, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return {name: given[name] for name in parameters if name in given}
 
 
+def _with_defaults(spec: Spec, given: dict[str, Any]) -> dict[str, Any]:
+    return {parameter.name: parameter.default for parameter in spec.parameters} | given
+
+
+def _attributes(spec: Spec, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: values[spec.renamed.get(name, name)] for name in OPERATORS[spec.operator].attributes}
+
+
 def _build(spec: Spec, pairs: Iterable[tuple[str, Any]]) -> NamedProgram:
     try:
         given = _read(spec, pairs)
-        values = {parameter.name: parameter.default for parameter in spec.parameters} | given
+        values = _with_defaults(spec, given)
         inputs = spec.inputs(SimpleNamespace(**values))
     except TunewrightError as error:
         raise ProgramError(f"{spec.name}: {error}") from None
-    attributes = {name: values[spec.renamed.get(name, name)] for name in OPERATORS[spec.operator].attributes}
+    attributes = _attributes(spec, values)
     return NamedProgram(_written(spec, given), build_program(inputs, apply_operator(spec.operator, inputs, attributes)))

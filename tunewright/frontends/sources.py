@@ -27,12 +27,11 @@ MAX_PROGRAM_BYTES = 16 << 20
 _PYTORCH = "PyTorch models are not supported. Export the model with torch.onnx.export and load the .onnx file."
 _OTHER_FORMATS = {
     **dict.fromkeys((".pt2", ".pt", ".pth"), _PYTORCH),
-    ".tflite": "TFLite models are not supported. Convert the model to ONNX and load the .onnx file.",
 }
 
 
 def load(source: Source, dims: Dims = None) -> Graph:
-    """A graph from an ONNX file or `ModelProto`, an operator spec, a program or its .json file.
+    """A graph from an ONNX file or `ModelProto`, a .tflite file, an operator spec, a program or its .json file.
 
     `dims` gives the symbolic sizes of an ONNX model's inputs their values.
     """
@@ -55,8 +54,8 @@ def load(source: Source, dims: Dims = None) -> Graph:
     if type(source).__module__.partition(".")[0] == "torch":
         raise TunewrightError(_PYTORCH)
     raise TunewrightError(
-        f"Cannot load a {type(source).__name__}. Give a path to a .onnx or .json file, an operator spec such as "
-        "'matmul:m=512,n=512,k=512', an onnx.ModelProto or a program."
+        f"Cannot load a {type(source).__name__}. Give a path to a .onnx, .tflite or .json file, an operator spec "
+        "such as 'matmul:m=512,n=512,k=512', an onnx.ModelProto or a program."
     )
 
 
@@ -79,7 +78,7 @@ def unsupported_nodes(source: Source, dims: Dims = None) -> list[Unsupported]:
 
 
 def _is_file_name(text: str) -> bool:
-    return os.path.isfile(text) or text.lower().endswith((".onnx", ".json", *_OTHER_FORMATS))
+    return os.path.isfile(text) or text.lower().endswith((".onnx", ".tflite", ".json", *_OTHER_FORMATS))
 
 
 def _load_file(path: Path, dims: Dims) -> Graph:
@@ -88,6 +87,12 @@ def _load_file(path: Path, dims: Dims) -> Graph:
         raise TunewrightError(f"Cannot load {path.name}. {_OTHER_FORMATS[suffix]}")
     if suffix == ".json":
         return _without_dims(graph_of_program(_read_program(path), path.stem), dims)
+    if suffix == ".tflite":
+        if find_spec("tflite") is None:
+            raise TunewrightError("Reading TFLite files needs the tflite package: pip install 'tunewright[tune]'")
+        from tunewright.frontends.tflite import import_file
+
+        return _without_dims(import_file(path), dims)
     _require_onnx()
     from tunewright.frontends.onnx import import_model, read_model
 

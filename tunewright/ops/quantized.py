@@ -76,9 +76,9 @@ def quantized_average_pool(
     """The mean of each window of 8-bit integers, without its padding. Halves round away from zero."""
     require_bytes(x)
     images = Images(x, channels_last)
-    geometry = {"window": window, "strides": strides, "pads": pads, "dilations": dilations}
-    total = sum_pool(cast(x, to="int32"), ceil_mode=False, channels_last=channels_last, **geometry)
-    counters = [tap_count(axis, axis.count(), False, "int32") for axis in slides(images.sizes, **geometry)]
+    wide, axes = cast(x, to="int32"), slides(images.sizes, window, strides, dilations, pads)
+    total = sum_pool(wide, window=window, strides=strides, pads=pads, dilations=dilations, channels_last=channels_last)
+    counters = [tap_count(axis, axis.count(), False, "int32") for axis in axes]
 
     def element(*at: Index) -> Expr:
         counts = [count(position) for count, position in zip(counters, images.split(at)[2], strict=True)]

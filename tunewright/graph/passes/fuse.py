@@ -33,7 +33,7 @@ class Group:
 def fuse(graph: Graph) -> list[list[Node]]:
     """The groups in an order in which they can run, each with its nodes in order."""
     fuser = _Fuser(graph)
-    for may_join in (fuser.is_chain, fuser.is_epilogue, fuser.shares_rows):
+    for may_join in (fuser.narrows, fuser.is_chain, fuser.is_epilogue, fuser.shares_rows):
         fuser.sweep(may_join)
     fuser.join_attention()
     for may_join in (fuser.is_permuted_result, fuser.is_prologue):
@@ -100,6 +100,10 @@ class _Fuser:
         axes = (node.attribute("axis"),) if node.operator.endswith(("softmax", "argmax", "argmin")) else None
         axes = axes or node.attribute("axes")
         return shape, frozenset(range(len(shape)) if axes is None else (axis % len(shape) for axis in axes))
+
+    def narrows(self, group: Group, reader: Group) -> bool:
+        """Asked first, so that where two integer layers meet in a sum, the other one is stored as bytes."""
+        return [node.operator for node in reader.nodes] == ["requantize"] and self.is_epilogue(group, reader)
 
     def is_chain(self, group: Group, reader: Group) -> bool:
         """Elementwise work on one shape. What is broadcast would be computed again for each copy."""

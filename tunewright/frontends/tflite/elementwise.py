@@ -1,0 +1,118 @@
+"""Converters for elementwise operators, activations, and changes of type."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tunewright.frontends.fixed_point import BYTE_SPAN, fixed_point
+from tunewright.frontends.tflite import tables
+from tunewright.frontends.tflite.node import Node, Results, Value, converts
+from tunewright.frontends.tflite.quantization import (
+    Limits,
+    fused_limits,
+    is_quantized,
+    limited,
+    narrowed,
+    per_tensor,
+    require_same_scale,
+    rescaled,
+    scaled,
+    widened,
+)
+from tunewright.ops.shapes import checked_axis, require
+
+# The fractional bits that the terms of a quantised sum get, before each is brought to a common scale.
+SUM_BITS = 20
+
+_BINARY = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide", "POW": "pow", "PRELU": "prelu"}
+_CLIPS: dict[str, Limits] = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+_UNARY = {"LOGISTIC": "sigmoid", "NEG": "negative"} | {
+    name.upper(): name
+    for name in (
+        "abs", "ceil", "cos", "elu", "exp", "floor", "gelu", "hard_swish", "leaky_relu", "log", "round", "rsqrt", "sin",
+        "sqrt", "tanh",
+    )
+}  # fmt: skip
+
+
+@converts(*_BINARY)
+def _binary(node: Node) -> Results:
+    x, y, operator = node[0], node[1], _BINARY[node.operator]
+    if not is_quantized(x):
+        return limited(node, node.apply(operator, x, y), fused_limits(node))
+    require(operator in ("add", "subtract", "multiply"), "it is not supported for quantised tensors.")
+    first, second, target = (per_tensor(side).scale for side in (x, y, node.result))
+    if operator == "multiply":
+        factor = float(np.float32(first) * np.float32(second) / np.float32(target))
+        product = node.apply(operator, widened(node, x), widened(node, y))
+        return narrowed(node, product, fixed_point(factor), BYTE_SPAN**2, fused_limits(node))
+
+    common, largest = 2 * max(first, second), BYTE_SPAN << SUM_BITS
+
+    def term(value: Value, factor: float) -> Value:
+        if factor == 0.5:  # always so for one of the two
+            return widened(node, value, SUM_BITS - 1)
+        return scaled(node, widened(node, value, SUM_BITS), fixed_point(factor), largest, double_round=True, to="int32")
+
+    total = node.apply(operator, term(x, first / common), term(y, second / common))
+    return narrowed(node, total, fixed_point(common / (target * 2**SUM_BITS)), largest, fused_limits(node))
+
+
+@converts("MAXIMUM", "MINIMUM")
+def _extreme(node: Node) -> Results:
+    require_same_scale(node, node[0], node[1])
+    return node.apply(node.operator.lower(), node[0], node[1])
+
+
+@converts("SQUARE", "SQUARED_DIFFERENCE")
+def _square(node: Node) -> Results:
+    require(not is_quantized(node[0]), "it is not supported for quantised tensors.")
+    x = node[0] if node.operator == "SQUARE" else node.apply("subtract", node[0], node[1])
+    return node.apply("multiply", x, x)
+
+
+@converts(*_CLIPS)
+def _clip(node: Node) -> Results:
+    return (rescaled if is_quantized(node[0]) else limited)(node, node[0], _CLIPS[node.operator])
+
+
+@converts(*_UNARY)
+def _unary(node: Node) -> Results:
+    x, operator = node[0], _UNARY[node.operator]
+    options = {"leaky_relu": {"alpha": node.option("Alpha")}, "gelu": {"approximate": bool(node.option("Approximate"))}}
+    attributes = options.get(operator, {})
+    if not is_quantized(x):
+        return node.apply(operator, x, **attributes)
+    table = tables.table_of(operator, attributes, per_tensor(x), node.result)
+    return node.apply("table_lookup", node.constant(table, "int8"), x)
+
+
+@converts("QUANTIZE")
+def _quantize(node: Node) -> Results:
+    if is_quantized(node[0]):
+        return rescaled(node, node[0])
+    target = per_tensor(node.result, allow_unsigned=True)
+    return node.apply("quantize", node[0], scale=target.scale, zero=target.zero, to=node.result.dtype)
+
+
+@converts("DEQUANTIZE")
+def _dequantize(node: Node) -> Results:
+    x, parameters = node[0], node[0].quantization
+    if x.dtype == "float32":  # stored as float16
+        return x
+    if parameters and len(parameters.scales) > 1:
+        trailing = (1,) * (x.rank - 1 - checked_axis(parameters.axis, x.rank))
+        require(len(parameters.scales) == x.shape[parameters.axis], "its scales do not fit its shape.")
+        zeros, scales = (
+            node.constant(each.reshape(-1, *trailing), "float32") for each in (parameters.zeros, parameters.scales)
+        )
+        return node.apply("multiply", node.apply("subtract", node.apply("cast", x, to="float32"), zeros), scales)
+    source = per_tensor(x, allow_unsigned=True)
+    return node.apply("dequantize", x, scale=source.scale, zero=source.zero)
+
+
+@converts("CAST")
+def _cast(node: Node) -> Results:
+    return node.apply("cast", node[0], to=node.result.dtype)

@@ -1,0 +1,97 @@
+"""Walking a TFLite model's operators. Past one that fails it goes on, so that one report names them all."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from tunewright.errors import TunewrightError
+from tunewright.frontends.tflite.node import CONVERTERS, Node, Value
+from tunewright.frontends.tflite.reading import StoredOperator, StoredTensor, read_model
+from tunewright.frontends.unsupported import Unsupported, UnsupportedModelError
+from tunewright.graph import Graph, GraphBuilder
+from tunewright.ops.shapes import require
+
+
+def import_file(path: Path) -> Graph:
+    model, importer = read_model(path), _Importer(path.stem)
+    for tensor in model.inputs:
+        importer.add_input(tensor)
+    for operator in model.operators:
+        importer.add_operator(operator)
+    if importer.failures:
+        raise UnsupportedModelError(importer.failures)
+    try:
+        for tensor in model.inputs:
+            _require_usable(tensor)
+        for tensor in model.outputs:
+            importer.builder.output(tensor.name, importer.value(tensor).name, returned_as=tensor.dtype)
+    except TunewrightError as error:
+        raise TunewrightError(f"Cannot import {path.name}: {error}") from None
+    return importer.builder.build()
+
+
+def _computed_type(dtype: str) -> str:
+    return "float32" if dtype == "float16" else dtype
+
+
+def _require_usable(tensor: StoredTensor) -> None:
+    require(not tensor.obstacle, f"the tensor {tensor.name!r} {tensor.obstacle}")
+
+
+class _Importer:
+    def __init__(self, name: str) -> None:
+        self.builder = GraphBuilder(name)
+        self.values: dict[StoredTensor, Value] = {}
+        self.failures: list[Unsupported] = []
+        # The results of operators that failed. What reads them cannot be judged, but for its kind.
+        self.unknown: set[StoredTensor] = set()
+
+    def add_input(self, tensor: StoredTensor) -> None:
+        if not tensor.obstacle:
+            dtype = _computed_type(tensor.dtype)
+            name = self.builder.input(tensor.name, tensor.shape, dtype, given_as=tensor.dtype)
+            self.values[tensor] = Value(name, tensor.shape, dtype, None, tensor.quantization)
+
+    def value(self, tensor: StoredTensor) -> Value:
+        _require_usable(tensor)
+        if tensor not in self.values:
+            require(tensor.array is not None, f"the tensor {tensor.name!r} is read before anything has written it.")
+            array = np.require(tensor.array, _computed_type(tensor.dtype), ["ALIGNED"])
+            name = self.builder.constant(array, tensor.name)
+            self.values[tensor] = Value(name, tensor.shape, array.dtype.name, array, tensor.quantization)
+        return self.values[tensor]
+
+    def add_operator(self, stored: StoredOperator) -> None:
+        # The converter joins the names of all that it fused into an operator; the first is the layer's.
+        name = stored.outputs[0].name.partition(";")[0] if stored.outputs else stored.operator
+        try:
+            self._convert(name, stored)
+        except TunewrightError as error:
+            self.failures.append(Unsupported(name, stored.operator, str(error)))
+            self.unknown.update(stored.outputs)
+
+    def _convert(self, name: str, stored: StoredOperator) -> None:
+        require(
+            not stored.is_custom,
+            "this is a custom operator, whose code is not in the file. Convert the model with builtin operators only.",
+        )
+        require(stored.operator in CONVERTERS, "this operator is not supported.")
+        require(stored.outputs, "it has no outputs.")
+        if self.unknown.intersection(stored.inputs):
+            self.unknown.update(stored.outputs)
+            return
+        given = [tensor and self.value(tensor) for tensor in stored.inputs]
+        for tensor in stored.outputs:
+            _require_usable(tensor)
+        converted = CONVERTERS[stored.operator](Node(name, stored, given, self.builder))
+        results = [converted] if isinstance(converted, Value) else converted
+        require(len(results) == len(stored.outputs), f"it gives {len(results)} results, not {len(stored.outputs)}.")
+        for tensor, result in zip(stored.outputs, results, strict=True):
+            require(
+                result.dtype == _computed_type(tensor.dtype),
+                f"its result is {result.dtype}, but the tensor {tensor.name!r} is declared as {tensor.dtype}.",
+            )
+            self.values[tensor] = dataclasses.replace(result, quantization=tensor.quantization)

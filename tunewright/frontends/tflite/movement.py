@@ -1,0 +1,183 @@
+"""Converters for operators that move elements. They treat quantised tensors as the integers that they are."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tunewright.frontends.tflite.node import Node, Results, Value, converts
+from tunewright.frontends.tflite.quantization import fused_limits, is_quantized, limited, require_same_scale
+from tunewright.ops.shapes import checked_axes, checked_axis, replaced, require
+
+# Keeps the number of a kernel's inputs small.
+_MOST_JOINED = 32
+
+
+@converts("SHAPE")
+def _shape(node: Node) -> Results:
+    return node.constant(node[0].shape, "int64" if node.result.dtype == "int64" else "int32")
+
+
+@converts("RESHAPE")
+def _reshape(node: Node) -> Results:
+    given = node.optional(1)
+    if given and given.rank == 1:
+        return node.reshape(node[0], node.integers(1, "shape"))
+    shape = node.option("NewShape")
+    # Older files write the shape of a scalar as [0].
+    return node.reshape(node[0], shape.tolist() if isinstance(shape, np.ndarray) and shape.any() else ())
+
+
+@converts("SQUEEZE")
+def _squeeze(node: Node) -> Results:
+    x, listed = node[0], node.option("SqueezeDims")
+    axes = checked_axes(listed.tolist(), x.rank) if isinstance(listed, np.ndarray) else ()
+    axes = axes or tuple(axis for axis, extent in enumerate(x.shape) if extent == 1)
+    return node.reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+
+
+def _with_axis(node: Node, x: Value, axis: int) -> Value:
+    return node.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+@converts("EXPAND_DIMS")
+def _expand_dims(node: Node) -> Results:
+    return _with_axis(node, node[0], node.axis(1, node[0].rank + 1))
+
+
+@converts("TRANSPOSE")
+def _transpose(node: Node) -> Results:
+    order = tuple(checked_axis(axis, node[0].rank) for axis in node.integers(1, "permutation"))
+    return node.apply("transpose", node[0], perm=order)
+
+
+@converts("TILE")
+def _tile(node: Node) -> Results:
+    return node.apply("tile", node[0], repeats=node.integers(1, "multiples", node[0].rank))
+
+
+@converts("GATHER")
+def _gather(node: Node) -> Results:
+    require(not node.option("BatchDims"), "batch dimensions are not supported.")
+    return node.apply("gather", node[0], node[1], axis=checked_axis(node.option("Axis"), node[0].rank))
+
+
+@converts("PAD", "PADV2", "MIRROR_PAD")
+def _pad(node: Node) -> Results:
+    x, widths = node[0], node.integers(1, "paddings", 2 * node[0].rank)
+    require(min(widths, default=0) >= 0, f"paddings must not be negative: {list(widths)}.")
+    before, after = widths[0::2], widths[1::2]
+    if node.operator == "MIRROR_PAD":
+        require(not node.option("Mode"), "the SYMMETRIC mode is not supported, only REFLECT.")
+        return node.apply("pad", x, before=before, after=after, mode="reflect")
+    value = node.result.quantization.zero if node.result.quantization and is_quantized(node.result) else 0
+    if fill := node.optional(2):
+        require_same_scale(node, fill)
+        array = node.array(2, "value")
+        require(array.size == 1, f"it needs one value to fill with, not {array.size}.")
+        value = array.item()
+    return node.apply("pad", x, before=before, after=after, value=value)
+
+
+def _joined(node: Node, parts: Sequence[Value], axis: int) -> Value:
+    require_same_scale(node, *node.inputs())
+    while len(parts) > 1:
+        batches = [parts[start : start + _MOST_JOINED] for start in range(0, len(parts), _MOST_JOINED)]
+        parts = [node.apply("concat", *batch, axis=axis) if len(batch) > 1 else batch[0] for batch in batches]
+    return parts[0]
+
+
+@converts("CONCATENATION")
+def _concatenation(node: Node) -> Results:
+    axis = checked_axis(node.option("Axis"), node[0].rank)
+    return limited(node, _joined(node, node.inputs(), axis), fused_limits(node))
+
+
+@converts("PACK")
+def _pack(node: Node) -> Results:
+    axis = checked_axis(node.option("Axis"), node[0].rank + 1)
+    return _joined(node, [_with_axis(node, x, axis) for x in node.inputs()], axis)
+
+
+def _split(node: Node, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    """Each piece is a slice of its own: one that is unused is dropped, and the others fuse into their readers."""
+    extent, known = x.shape[axis], sum(size for size in sizes if size != -1)
+    filled = [extent - known if size == -1 else size for size in sizes]
+    require(
+        sizes.count(-1) <= 1 and min(filled, default=0) >= 0 and sum(filled) == extent,
+        f"the sizes {list(sizes)} do not add up to {extent}, the extent of axis {axis}. One of them may be -1.",
+    )
+    bounds = itertools.pairwise([0, *itertools.accumulate(filled)])
+    return [node.slice(x, {axis: range(start, stop)}) for start, stop in bounds]
+
+
+@converts("SPLIT")
+def _split_evenly(node: Node) -> Results:
+    x, axis, count = node[1], node.axis(0, node[1].rank), len(node.stored.outputs)
+    require(x.shape[axis] % count == 0, f"axis {axis}, of extent {x.shape[axis]}, has no {count} equal pieces.")
+    return _split(node, x, axis, [x.shape[axis] // count] * count)
+
+
+@converts("SPLIT_V")
+def _split_by_sizes(node: Node) -> Results:
+    return _split(node, node[0], node.axis(2, node[0].rank), node.integers(1, "sizes", len(node.stored.outputs)))
+
+
+@converts("UNPACK")
+def _unpack(node: Node) -> Results:
+    x, axis = node[0], checked_axis(node.option("Axis"), node[0].rank)
+    pieces = _split(node, x, axis, [1] * len(node.stored.outputs))
+    return [node.reshape(piece, replaced(x.shape, axis)) for piece in pieces]
+
+
+@converts("SLICE")
+def _slice(node: Node) -> Results:
+    x = node[0]
+    starts, sizes = node.integers(1, "begin", x.rank), node.integers(2, "size", x.rank)
+    ranges = {}
+    for axis, (start, size, extent) in enumerate(zip(starts, sizes, x.shape, strict=True)):
+        stop = extent if size == -1 else start + size
+        require(0 <= start <= stop <= extent, f"{list(starts)} and {list(sizes)} reach outside {list(x.shape)}.")
+        ranges[axis] = range(start, stop)
+    return node.slice(x, ranges)
+
+
+@converts("STRIDED_SLICE")
+def _strided_slice(node: Node) -> Results:
+    """Each entry is what one subscript is in Python: a slice, a number, a new axis or an ellipsis."""
+    x, begins = node[0], node.integers(1, "begin")
+    ends, steps = node.integers(2, "end", len(begins)), node.integers(3, "strides", len(begins))
+    require(0 not in steps, "a stride must not be 0.")
+
+    def marked(mask: str, entry: int) -> bool:
+        return bool(node.option(f"{mask}Mask") >> entry & 1)
+
+    ellipses = [entry for entry in range(len(begins)) if marked("Ellipsis", entry)]
+    skipped = x.rank - sum(entry not in ellipses and not marked("NewAxis", entry) for entry in range(len(begins)))
+    require(skipped >= 0 and len(ellipses) <= 1, f"its {len(begins)} entries do not fit the shape {list(x.shape)}.")
+    ranges, shape, axis = {}, list[int](), 0
+    for entry, (begin, end, step) in enumerate(zip(begins, ends, steps, strict=True)):
+        if entry in ellipses:
+            shape += x.shape[axis : axis + skipped]
+            axis += skipped
+        elif marked("NewAxis", entry):
+            shape.append(1)
+        else:
+            start = None if marked("Begin", entry) else begin
+            stop = None if marked("End", entry) else end + begin if node.option("Offset") else end
+            if marked("ShrinkAxis", entry):
+                ranges[axis] = range(x.shape[axis])[start:][:1]
+                require(ranges[axis] and (start or 0) >= -x.shape[axis], f"axis {axis} has no element {begin}.")
+            else:
+                ranges[axis] = range(x.shape[axis])[start:stop:step]
+                shape.append(len(ranges[axis]))
+            axis += 1
+    return node.reshape(node.slice(x, ranges), [*shape, *x.shape[axis:]])
+
+
+@converts("REVERSE_V2")
+def _reverse(node: Node) -> Results:
+    x = node[0]
+    return node.slice(x, {axis: range(x.shape[axis])[::-1] for axis in checked_axes(node.integers(1, "axes"), x.rank)})

@@ -1,0 +1,107 @@
+"""The steps that quantised operators share, with the scales combined as LiteRT's reference kernels combine them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import numpy.typing as npt
+
+from tunewright.errors import TunewrightError
+from tunewright.frontends.fixed_point import BYTE_SPAN, FixedPoint, fixed_point
+from tunewright.frontends.tflite.node import Node, Value
+from tunewright.frontends.tflite.reading import Quantization, StoredTensor
+from tunewright.ir import Array
+from tunewright.ir.dtypes import value_range
+from tunewright.ops.requantization import BYTES
+from tunewright.ops.shapes import require
+
+Limits = tuple[float, float]
+
+UNLIMITED = (-math.inf, math.inf)
+# By the number of the fused activation function.
+LIMITS: dict[int, Limits] = {0: UNLIMITED, 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
+FULL_INT8 = "Convert the model with full int8 quantisation, or with none."
+
+
+def is_quantized(x: Value | StoredTensor) -> bool:
+    return x.dtype in BYTES
+
+
+def per_tensor(x: Value | StoredTensor, *, allow_unsigned: bool = False) -> Quantization:
+    """The one scale and zero point of an activation."""
+    require(
+        allow_unsigned or x.dtype != "uint8",
+        f"the older uint8 quantisation is not supported, except at a model's inputs and outputs. {FULL_INT8}",
+    )
+    require(is_quantized(x), f"it mixes int8 and {x.dtype} tensors. {FULL_INT8}")
+    if x.quantization is None:
+        raise TunewrightError(f"the {x.dtype} tensor {x.name!r} has no scale. {FULL_INT8}")
+    require(len(x.quantization.scales) == 1, f"per-channel quantisation of the activation {x.name!r} is not supported.")
+    return x.quantization
+
+
+def round_away(values: npt.ArrayLike) -> Array:
+    reals = np.asarray(values, np.float64)
+    return np.asarray(np.copysign(np.floor(np.abs(reals) + 0.5), reals))
+
+
+def quantized(values: npt.ArrayLike, like: StoredTensor) -> Array:
+    """Real numbers as a tensor holds them."""
+    parameters = per_tensor(like, allow_unsigned=True)
+    with np.errstate(over="ignore"):
+        steps = round_away(np.asarray(values, np.float32) / np.float32(parameters.scale))
+    return np.asarray(np.clip(np.nan_to_num(steps) + parameters.zero, *value_range(like.dtype)), like.dtype)
+
+
+def fused_limits(node: Node) -> Limits:
+    code = node.option("FusedActivationFunction")
+    require(code in LIMITS, f"the fused activation number {code} is not supported. Choices: RELU, RELU6, RELU_N1_TO_1.")
+    return LIMITS[code]
+
+
+def limited(node: Node, x: Value, limits: Limits) -> Value:
+    """x, which has the scale of the node's result if it has one, clipped to real limits."""
+    if limits == UNLIMITED:
+        return x
+    if is_quantized(x):
+        low, high = quantized(limits, node.result).tolist()
+        return x if (low, high) == value_range(x.dtype) else node.apply("clip", x, low=low, high=high)
+    return node.apply("relu", x) if limits == LIMITS[1] else node.apply("clip", x, low=limits[0], high=limits[1])
+
+
+def widened(node: Node, x: Value, left_shift: int = 0) -> Value:
+    return node.apply("widen", x, zero=per_tensor(x, allow_unsigned=True).zero, left_shift=left_shift)
+
+
+def scaled(node: Node, x: Value, factor: FixedPoint, largest: int, **attributes: int | str) -> Value:
+    """`largest` bounds the magnitude of x, which is int32."""
+    parameters = (node.constant(array, "int32") for array in factor)
+    return node.apply("requantize", x, *parameters, bounded=factor.is_bounded(largest), **attributes)
+
+
+def narrowed(
+    node: Node, x: Value, factor: FixedPoint, largest: int, limits: Limits = UNLIMITED, *, double_round: bool = True
+) -> Value:
+    """An int32 value as the node's result."""
+    low, high = quantized(limits, node.result).tolist()
+    zero, to = per_tensor(node.result, allow_unsigned=True).zero, node.result.dtype
+    return scaled(node, x, factor, largest, zero=zero, low=low, high=high, double_round=double_round, to=to)
+
+
+def rescaled(node: Node, x: Value, limits: Limits = UNLIMITED) -> Value:
+    """The same real numbers with the scale, zero point and type of the node's result."""
+    source, target = (per_tensor(side, allow_unsigned=True) for side in (x, node.result))
+    if (x.dtype, source.scale, source.zero) == (node.result.dtype, target.scale, target.zero):
+        return limited(node, x, limits)
+    return narrowed(node, widened(node, x), fixed_point(source.scale / target.scale), BYTE_SPAN, limits)
+
+
+def require_same_scale(node: Node, *inputs: Value) -> None:
+    """For operators that work on the stored integers."""
+    if node.result.quantization and is_quantized(node.result):
+        sides = (per_tensor(side, allow_unsigned=True) for side in (node.result, *inputs))
+        require(
+            len({(side.scale, side.zero) for side in sides}) == 1,
+            "its inputs and its result must have the same scale and zero point.",
+        )

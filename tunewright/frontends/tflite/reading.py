@@ -1,0 +1,199 @@
+"""A .tflite file as plain values. Only this module touches the flatbuffer, so only here can a damaged one show."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tflite
+
+from tunewright.errors import TunewrightError
+from tunewright.frontends.files import read_model_file, refuse_placeholder
+from tunewright.ir import Array
+from tunewright.ir.dtypes import DTYPES
+from tunewright.ir.expr import MAX_RANK
+
+IDENTIFIER = b"TFL3"
+SCHEMA_VERSION = 3
+MAX_FILE_BYTES = 2 << 30
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {value: name for name, value in vars(enumeration).items() if not name.startswith("_")}
+
+
+_TYPES, _OPERATORS, _OPTIONS = map(_names, (tflite.TensorType, tflite.BuiltinOperator, tflite.BuiltinOptions))
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """One scale and zero point, or one of each for every place along `axis`."""
+
+    scales: Array
+    zeros: Array
+    axis: int
+
+    @property
+    def scale(self) -> float:
+        return float(self.scales[0])
+
+    @property
+    def zero(self) -> int:
+        return int(self.zeros[0])
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTensor:
+    """`obstacle` says why no operator can use it, if none can."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    quantization: Quantization | None
+    array: Array | None
+    obstacle: str
+
+
+@dataclass(frozen=True)
+class StoredOperator:
+    """An input that is left out is None. `options` are named as in the schema's accessors, such as `StrideW`."""
+
+    operator: str
+    is_custom: bool
+    inputs: tuple[StoredTensor | None, ...]
+    outputs: tuple[StoredTensor, ...]
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """The first subgraph, which is the one that an interpreter runs."""
+
+    inputs: tuple[StoredTensor, ...]
+    outputs: tuple[StoredTensor, ...]
+    operators: tuple[StoredOperator, ...]
+
+
+def read_model(path: Path) -> StoredModel:
+    data = read_model_file(path, MAX_FILE_BYTES, "A flatbuffer ends there, and weights beyond it are not supported.")
+    refuse_placeholder(data, path.name)
+    if data[4:8] != IDENTIFIER:
+        raise TunewrightError(
+            f"{path.name} is not a TFLite model, or is cut off: it lacks the identifier {IDENTIFIER.decode()}. "
+            "If it has another format, give it that format's extension."
+        )
+    try:
+        model = tflite.Model.GetRootAs(data)
+        if model.Version() != SCHEMA_VERSION:
+            raise TunewrightError(
+                f"{path.name} has schema version {model.Version()}, and only {SCHEMA_VERSION} is supported. "
+                "Convert the model again."
+            )
+        return _first_subgraph(model, data)
+    except (struct.error, LookupError, ValueError, TypeError, OverflowError):
+        raise TunewrightError(f"{path.name} is cut off or damaged. Export or download it again.") from None
+
+
+def _first_subgraph(model: Any, data: bytes) -> StoredModel:
+    graph = _entry(model, "Subgraphs", 0)
+    tensors = {number: _tensor(model, graph.Tensors(number), number, data) for number in range(graph.TensorsLength())}
+
+    def operator(stored: Any) -> StoredOperator:
+        code = _entry(model, "OperatorCodes", stored.OpcodeIndex())
+        name = _OPERATORS.get(code.BuiltinCode(), f"builtin operator {code.BuiltinCode()}")
+        return StoredOperator(
+            _text(code.CustomCode()) if name == "CUSTOM" else name,
+            name == "CUSTOM",
+            tuple(None if number == -1 else tensors[number] for number in _vector(stored, "Inputs").tolist()),
+            listed(stored, "Outputs"),
+            _options(stored),
+        )
+
+    def listed(table: Any, field: str) -> tuple[StoredTensor, ...]:
+        return tuple(tensors[number] for number in _vector(table, field).tolist())
+
+    operators = tuple(operator(graph.Operators(number)) for number in range(graph.OperatorsLength()))
+    return StoredModel(listed(graph, "Inputs"), listed(graph, "Outputs"), operators)
+
+
+def _entry(table: Any, field: str, number: int) -> Any:
+    """The generated accessors read past the end of a vector without a word."""
+    if number >= getattr(table, f"{field}Length")():
+        raise IndexError(field)
+    return getattr(table, field)(number)
+
+
+def _vector(table: Any, field: str) -> Array:
+    """The generated accessors give the number 0 for a vector that is absent."""
+    found = getattr(table, f"{field}AsNumpy")()
+    return found if isinstance(found, np.ndarray) else np.zeros(0, np.int32)
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def _tensor(model: Any, stored: Any, number: int, data: bytes) -> StoredTensor:
+    extents, dtype = _vector(stored, "Shape"), _TYPES.get(stored.Type(), f"type number {stored.Type()}").lower()
+    if len(extents) > MAX_RANK or np.any(extents < 0):
+        raise ValueError(extents)
+    shape, parameters = tuple(extents.tolist()), stored.Quantization()
+    quantization = None
+    if parameters and parameters.ScaleLength() and not dtype.startswith("float"):
+        quantization = Quantization(
+            _vector(parameters, "Scale"), _vector(parameters, "ZeroPoint"), parameters.QuantizedDimension()
+        )
+    obstacle, array = _obstacle(stored, dtype, quantization), None
+
+    buffer = _entry(model, "Buffers", stored.Buffer())
+    # A large model keeps its weights behind the flatbuffer. The offset 1 is a placeholder.
+    raw = np.frombuffer(data, np.uint8, buffer.Size(), buffer.Offset()) if buffer.Offset() > 1 else None
+    raw = _vector(buffer, "Data") if raw is None else raw
+    if not obstacle and (raw.size or not math.prod(shape)):
+        array = np.frombuffer(raw, dtype, math.prod(shape)).reshape(shape)
+    return StoredTensor(_text(stored.Name()) or f"tensor{number}", shape, dtype, quantization, array, obstacle)
+
+
+def _obstacle(stored: Any, dtype: str, quantization: Quantization | None) -> str:
+    mend = "Convert the model with full int8 quantisation, or with none."
+    if stored.Quantization() and stored.Quantization().DetailsType():
+        return f"has block-wise or custom quantisation, which is not supported. {mend}"
+    if dtype == "int4" or (dtype == "int16" and quantization):
+        return f"has {dtype} quantisation, which is not supported. {mend}"
+    if dtype not in (*DTYPES, "float16"):
+        return f"has the element type {dtype}, which is not supported."
+    if stored.Sparsity():
+        return "is sparse, which is not supported. Convert the model without the sparsity optimisation."
+    if stored.IsVariable():
+        return "keeps state between runs, which is not supported."
+    if quantization and dtype in ("int8", "uint8"):
+        scales, zeros, limits = quantization.scales, quantization.zeros, np.iinfo(dtype)
+        if not np.all(np.isfinite(scales) & (scales > 0)):
+            return "has a scale that is not a positive number. Convert the model again."
+        if len(zeros) not in (1, len(scales)) or zeros.min() < limits.min or zeros.max() > limits.max:
+            return f"has zero points that do not fit its scales or the type {dtype}. Convert the model again."
+    return ""
+
+
+def _options(stored: Any) -> dict[str, Any]:
+    table = stored.BuiltinOptions()
+    kind = getattr(tflite, _OPTIONS.get(stored.BuiltinOptionsType(), ""), None)
+    if table is None or kind is None:
+        return {}
+    options = kind()
+    options.Init(table.Bytes, table.Pos)
+    return {name.removesuffix("AsNumpy"): getattr(options, name)() for name in _fields(kind)}
+
+
+@cache
+def _fields(kind: type) -> list[str]:
+    """The accessors that take no argument."""
+    functions = [(name, member) for name, member in vars(kind).items() if inspect.isfunction(member)]
+    return [name for name, function in functions if function.__code__.co_argcount == 1]

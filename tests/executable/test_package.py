@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from tests.graph.models import Model, assert_close, node_by_node
+from tunewright.codegen import assembly
 from tunewright.errors import TunewrightError
 from tunewright.executable import load_package, write_package
+from tunewright.executable.build import build
 from tunewright.target import Target
 
 TARGET = Target.host(2)
@@ -102,6 +104,25 @@ def test_an_aarch64_build_runs_under_emulation(tmp_path):
     build_program(tmp_path, "aarch64-linux-gnu-gcc", "-static", *OBJECTS)
     assert status_of(tmp_path, shutil.which("qemu-aarch64"), "./program") == 0
     assert_right_output(tmp_path)
+
+
+@needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
+def test_byte_dot_products_are_exact_on_aarch64_and_refused_where_they_are_missing(tmp_path):
+    model, target = Model(), Target.named("neoverse-n1", 2)
+    x, weight = (model.rng.integers(-128, 128, shape, np.int8) for shape in ((13, 70), (37, 70)))
+    bias = model.rng.integers(-1000, 1000, 37, np.int32)
+    operands = [model.input("x", x.shape, "int8"), model.constant(weight), model.input("bias", bias.shape, "int32")]
+    graph = model.returning(model.apply("quantized_dense", *operands))
+    assert "sdot" in assembly(build(graph, target, None, False, None).kernels[0].text, target)
+
+    write_package(graph, target, None, tmp_path)
+    build_program(tmp_path, "aarch64-linux-gnu-gcc", "-static", *OBJECTS)
+    x.tofile(tmp_path / "input0")
+    bias.tofile(tmp_path / "input1")
+    emulator = shutil.which("qemu-aarch64")
+    assert [status_of(tmp_path, emulator, "-cpu", cpu, "./program") for cpu in ("cortex-a53", "cortex-a76")] == [2, 0]
+    found = np.fromfile(tmp_path / "output0", np.int32).reshape(13, 37)
+    np.testing.assert_array_equal(found, x.astype(np.int32) @ weight.T + bias)
 
 
 @needs("x86_64-linux-gnu-gcc", "qemu-x86_64")

@@ -11,6 +11,7 @@ from tunewright.rules.random_compute_location import RandomComputeLocation
 from tunewright.rules.rule import Rule
 from tunewright.rules.tensorize import Tensorize
 from tunewright.rules.tile_shared_rows import TileSharedRows
+from tunewright.rules.winograd import Winograd
 
 __all__ = [
     "DEFAULT_RULES",
@@ -24,5 +25,6 @@ __all__ = [
     "Rule",
     "Tensorize",
     "TileSharedRows",
+    "Winograd",
     "apply_rules",
 ]

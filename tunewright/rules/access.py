@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
 
-from tunewright.ir.expr import DOT_PRODUCTS, Buffer, Call, Load, When
+from tunewright.errors import ScheduleError
+from tunewright.ir.expr import DOT_PRODUCTS, Buffer, Call, Expr, Load, When
 from tunewright.ir.index import Index, flatten_index
 from tunewright.ir.program import Loop, Program, Stage
 from tunewright.scheduler import BlockRef, LoopRef, Schedule
@@ -69,8 +71,29 @@ def trips(loops: Sequence[Loop]) -> int:
 @functools.lru_cache(maxsize=1024)
 def instructions(stage: Stage) -> int:
     """Roughly the vector instructions of one iteration, its loads and its store included."""
-    arithmetic = sum(_INSTRUCTIONS.get(node.operation, 1) for node in stage.nodes if isinstance(node, Call))
-    return 1 + arithmetic + sum(isinstance(node, Load | When) for node in stage.nodes)
+    own = {
+        node: _INSTRUCTIONS.get(node.operation, 1) if isinstance(node, Call) else int(isinstance(node, Load | When))
+        for node in stage.nodes
+    }
+    # Shared parts count once in the sum, and only one side of a condition counts on the longest path.
+    paths: dict[Expr, int] = {}
+    for node in stage.nodes:
+        below = [paths[operand] for operand in node.operands]
+        paths[node] = own[node] + (max(below) if isinstance(node, When) else sum(below))
+    return 1 + min(sum(own.values()), paths[stage.value])
+
+
+def is_padding(stage: Stage) -> bool:
+    return has_conditions(stage) and not stage.operations
+
+
+def inline_padding(schedule: Schedule, copy: BlockRef) -> None:
+    """A block that copies a padded buffer can do the padding as well."""
+    for producer in schedule.producers(copy):
+        is_private = schedule.consumers(producer) == [copy] and not is_prepared(schedule, producer)
+        if is_private and is_padding(schedule.block(producer).stage):
+            with contextlib.suppress(ScheduleError):
+                schedule.compute_inline(producer)
 
 
 def has_conditions(stage: Stage) -> bool:

@@ -17,6 +17,7 @@ from tunewright.rules.random_compute_location import RandomComputeLocation
 from tunewright.rules.rule import Rule
 from tunewright.rules.tensorize import Tensorize
 from tunewright.rules.tile_shared_rows import TileSharedRows
+from tunewright.rules.winograd import Winograd
 from tunewright.scheduler import Choice, Schedule
 from tunewright.target import Target
 
@@ -24,6 +25,7 @@ DEFAULT_RULES: tuple[Rule, ...] = (
     InlineConstantScalars(),
     AutoInline(),
     MergeAxes(),
+    Winograd(),
     Tensorize(),
     AddRFactor(),
     TileSharedRows(),

@@ -7,7 +7,7 @@ import math
 
 from tunewright.errors import ScheduleError
 from tunewright.ir.program import Stage
-from tunewright.rules.access import free_loops, has_conditions, instructions
+from tunewright.rules.access import free_loops, instructions, is_padding
 from tunewright.rules.rule import Rule
 from tunewright.scheduler import BlockRef, Schedule
 from tunewright.target import Target
@@ -30,9 +30,9 @@ class RandomComputeLocation(Rule):
             return
         stage = schedule.block(block).stage
         consumers = [schedule.block(consumer).stage for consumer in schedule.consumers(block)]
-        is_padding = has_conditions(stage) and not stage.operations and stage.buffer not in schedule.program.layouts
+        can_inline = is_padding(stage) and stage.buffer not in schedule.program.layouts
         reads = sum(consumer.iterations for consumer in consumers) / stage.buffer.size
-        if is_padding and reads <= MAX_INLINED_READS and schedule.sample_categorical(f"{block}.inline", [False, True]):
+        if can_inline and reads <= MAX_INLINED_READS and schedule.sample_categorical(f"{block}.inline", [False, True]):
             with contextlib.suppress(ScheduleError):
                 schedule.compute_inline(block)
                 return

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-
-from tunewright.errors import ScheduleError
-from tunewright.rules.access import free_loops, handles, has_conditions, is_prepared
+from tunewright.rules.access import free_loops, handles, inline_padding
 from tunewright.rules.rule import Rule
 from tunewright.scheduler import BlockRef, Schedule
 from tunewright.scheduler.tensorize import can_group, narrow_factors
@@ -37,9 +34,4 @@ class Tensorize(Rule):
         if not axes or (choice := schedule.sample_categorical(f"{block}.dot_axis", [*ranked, -1])) < 0:
             return
         for words in schedule.tensorize(handles(schedule, block, [axes[choice]])[0], group):
-            for producer in schedule.producers(words):
-                stage = schedule.block(producer).stage
-                is_padding = has_conditions(stage) and not stage.operations and not is_prepared(schedule, producer)
-                if is_padding and schedule.consumers(producer) == [words]:
-                    with contextlib.suppress(ScheduleError):
-                        schedule.compute_inline(producer)
+            inline_padding(schedule, words)

@@ -19,6 +19,7 @@ from tunewright.scheduler.sampling import Chosen, Sampler, tilings
 from tunewright.scheduler.tensorize import tensorize
 from tunewright.scheduler.trace import Choice, Decision, DecisionKind, Step, Trace
 from tunewright.scheduler.tree import Tree, listed
+from tunewright.scheduler.winograd import winograd
 
 MAX_TILE_LEVELS = 4
 
@@ -35,6 +36,12 @@ def _compute_inline(tree: Tree, block: Block) -> Tree:
 @functools.lru_cache(maxsize=64)
 def _merge_axes(tree: Tree) -> Tree:
     return Tree(merge_axes(tree))
+
+
+@functools.lru_cache(maxsize=64)
+def _winograd(tree: Tree, block: Block, tile: int) -> tuple[Tree, list[str]]:
+    program, names = winograd(tree, block, tile)
+    return Tree(program), names
 
 
 class Schedule(Recorder):
@@ -268,6 +275,16 @@ class Schedule(Recorder):
         """
         program, names = tensorize(self._tree, self.loop(loop), group)
         self._tree = Tree(program)
+        return [self._block_ref(name) for name in names]
+
+    @primitive
+    def winograd(self, block: BlockRef, tile: int) -> list[BlockRef]:
+        """Compute a 3x3 window with constant weights in tiles of 2x2 or 4x4, with fewer multiplications.
+
+        Returns the blocks that pad the data to whole tiles, transform it, transform the weights, and multiply.
+        The block itself, with new loops, transforms back. A NaN or an infinity spreads to its whole tile.
+        """
+        self._tree, names = _winograd(self._tree, self.block(block), tile)
         return [self._block_ref(name) for name in names]
 
     @primitive

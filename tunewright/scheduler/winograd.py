@@ -1,0 +1,193 @@
+"""The primitive that computes a 3x3 window by Winograd's method, with fewer multiplications.
+
+A tile of m x m results needs (m + 2)^2 products instead of 9 m^2. Inputs and weights are evaluated as
+polynomials at m + 2 points on each axis, multiplied point by point, and interpolated back.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunewright.errors import ScheduleError
+from tunewright.ir.dtypes import FLOATS
+from tunewright.ir.expr import Buffer, Call, Const, Expr, Load, choose
+from tunewright.ir.index import Index, Var
+from tunewright.ir.program import Block, Program, Stage, plain_nest, unique_name
+from tunewright.ir.rewrite import rewrite
+from tunewright.scheduler.tree import Tree, require_bounds, require_work
+
+TAPS = 3
+# The last point is infinity. These round about three times less than 1 and 2, and are exact in binary.
+POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
+
+
+@dataclass(frozen=True)
+class Window:
+    """`sum(data[.., row + tap, .., column + tap, ..] * weights[.., tap, .., tap, ..])`, with constant weights."""
+
+    data: Load
+    weights: Load
+    axes: tuple[Var, ...]
+    taps: tuple[Var, ...]
+
+
+def find_window(stage: Stage, program: Program) -> Window | None:
+    value = stage.value
+    is_sum = stage.reduce and stage.reducer and stage.reducer.name == "sum" and value.dtype in FLOATS
+    if not is_sum or not isinstance(value, Call) or value.operation != "mul":
+        return None
+    fixed = program.constants | program.prepared
+    factors = [operand for operand in value.operands if isinstance(operand, Load)]
+    if sorted(load.buffer in fixed for load in factors) != [False, True]:
+        return None
+    data, weights = sorted(factors, key=lambda load: load.buffer in fixed)
+    plain = [index.as_var for index in data.indices if index.as_var]
+    of_weights = [index.as_var for index in weights.indices]
+    sliding = [
+        (axis, tap)
+        for axis in stage.spatial
+        for tap in stage.reduce
+        if axis.index + tap.index in data.indices
+        and tap.extent == TAPS
+        and tap in of_weights
+        and axis not in of_weights
+    ]
+    used = [*plain, *(var for pair in sliding for var in pair)]
+    if len(sliding) != 2 or len(plain) != data.buffer.rank - 2 or len(set(used)) < len(used):
+        return None
+    if None in of_weights or len(set(of_weights)) < len(of_weights):
+        return None
+    axes, taps = zip(*sliding, strict=True)
+    return Window(data, weights, axes, taps)
+
+
+def winograd(tree: Tree, block: Block, tile: int) -> tuple[Program, list[str]]:
+    tree.require_alone(block)
+    require_work([block])
+    if tile not in POINTS:
+        raise ScheduleError(f"the tile is {' or '.join(map(str, POINTS))}, not {tile}.")
+    if (window := find_window(block.stage, tree.program)) is None:
+        raise ScheduleError(f'block "{block.name}" is not a 3x3 window of stride 1 with constant float weights.')
+    names = [unique_name(f"{block.name}_{part}", tree.blocks) for part in ("tiles", "data", "weights", "products")]
+    stages = _Stages(block.stage, window, tile).build(names)
+    nests = [plain_nest(name, require_bounds(stage)) for name, stage in zip([*names, block.name], stages, strict=True)]
+    return tree.edit({tree.nest(block): nests}), names
+
+
+class _Stages:
+    def __init__(self, stage: Stage, window: Window, tile: int) -> None:
+        self.stage, self.window, self.tile, self.side = stage, window, tile, tile + TAPS - 1
+        self.counts = [-(-axis.extent // tile) for axis in window.axes]
+        self.point, self.place = Var("point", self.side**2), Var("tile", math.prod(self.counts))
+        of_data = {index.as_var for index in window.data.indices}
+        self.outer = [axis for axis in stage.spatial if axis in of_data]
+        self.inner = [axis for axis in stage.spatial if axis not in of_data and axis not in window.axes]
+        self.summed = tuple(axis for axis in stage.reduce if axis not in window.taps)
+        self.channels = [axis for axis in self.summed if axis in of_data]
+
+    def build(self, names: Sequence[str]) -> list[Stage]:
+        tiles = self.whole_tiles(names[0])
+        data, weights = self.evaluated_data(names[1], tiles.buffer), self.evaluated_weights(names[2])
+        product = Call("mul", (_element(data), _element(weights)), self.stage.value.dtype)
+        products = self.new(names[3], [self.point, *self.outer, self.place, *self.inner], product, self.summed)
+        return [tiles, data, weights, products, self.interpolated(products.buffer)]
+
+    def new(self, name: str, spatial: Sequence[Var], value: Expr, reduce: tuple[Var, ...] = ()) -> Stage:
+        buffer = Buffer(name, (axis.extent for axis in spatial), value.dtype)
+        return Stage(buffer, tuple(spatial), value, self.stage.reducer if reduce else None, reduce)
+
+    def whole_tiles(self, name: str) -> Stage:
+        """The data with its channels last, and zeros where the last tiles overhang."""
+        window = self.window
+        axes = [
+            Var(axis.name, count * self.tile + TAPS - 1) for axis, count in zip(window.axes, self.counts, strict=True)
+        ]
+        values = {old: new.index for old, new in zip(window.axes, axes, strict=True)} | dict.fromkeys(
+            window.taps, Index({})
+        )
+        inside = [old.extent + TAPS - 2 - new.index for old, new in zip(window.axes, axes, strict=True)]
+        value = choose(inside, rewrite(window.data, values), Const(0, window.data.dtype))
+        return self.new(name, [*self.outer, *axes, *self.channels], value)
+
+    def evaluated_data(self, name: str, tiles: Buffer) -> Stage:
+        points, side = POINTS[self.tile], self.side
+        rows = [np.poly([other for other in points if other != point])[::-1] for point in (*points, math.inf)]
+        groups = [range(0, side, 2), range(1, side, 2)]
+        top, left = (
+            corner * self.tile for corner in (self.place.index // self.counts[1], self.place.index % self.counts[1])
+        )
+        outer, channels = ([axis.index for axis in axes] for axes in (self.outer, self.channels))
+        square = [[tiles[(*outer, top + i, left + j, *channels)] for i in range(side)] for j in range(side)]
+        value = _transform(square, rows, groups, self.point.index // side, self.point.index % side)
+        return self.new(name, [self.point, *self.outer, self.place, *self.channels], value)
+
+    def evaluated_weights(self, name: str) -> Stage:
+        points, weights = POINTS[self.tile], self.window.weights
+        scales = [math.prod(point - other for other in points if other != point) for point in points]
+        rows = [[point**power / scale for power in range(TAPS)] for point, scale in zip(points, scales, strict=True)]
+        table = [[Const(entry, "float64") for entry in row] for row in [*rows, [0, 0, 1]]]
+        first, second = (
+            _pick(point, [_pick(tap.index, row) for row in table])
+            for point, tap in zip(
+                (self.point.index // self.side, self.point.index % self.side), self.window.taps, strict=True
+            )
+        )
+        kept = [axis for index in weights.indices if (axis := index.as_var) and axis not in self.window.taps]
+        return self.new(name, [self.point, *kept], (first * second).astype(weights.dtype) * weights, self.window.taps)
+
+    def interpolated(self, products: Buffer) -> Stage:
+        tile, side, (row, column) = self.tile, self.side, (axis.index for axis in self.window.axes)
+        rows = [[*(point**power for point in POINTS[tile]), power == tile - 1] for power in range(tile)]
+        groups = [range(1), *(range(start, start + 2) for start in range(1, side - 1, 2)), range(side - 1, side)]
+        place = [*(axis.index for axis in self.outer), row // tile * self.counts[1] + column // tile]
+        place += [axis.index for axis in self.inner]
+        square = [[products[(i * side + j, *place)] for i in range(side)] for j in range(side)]
+        return Stage(self.stage.buffer, self.stage.spatial, _transform(square, rows, groups, row % tile, column % tile))
+
+
+def _element(stage: Stage) -> Load:
+    return stage.buffer[[axis.index for axis in stage.spatial]]
+
+
+def _transform(
+    columns: Sequence[Sequence[Expr]],
+    matrix: Sequence[Sequence[float]],
+    groups: Sequence[range],
+    row: Index,
+    column: Index,
+) -> Expr:
+    """One element of matrix @ square @ matrix.T. Unrolled over both indices, its choices vanish."""
+
+    def times(values: Sequence[Expr], which: Index) -> Expr:
+        return _pick(which, [_combination(weights, values, groups) for weights in matrix])
+
+    return times([times(values, row) for values in columns], column)
+
+
+def _combination(weights: Sequence[float], values: Sequence[Expr], groups: Sequence[range]) -> Expr:
+    """Summed group by group, so that rows for opposite points share their parts."""
+    parts = []
+    for group in groups:
+        if terms := [(float(weights[n]), values[n]) for n in reversed(group) if n < len(weights) and weights[n]]:
+            lead = terms[0][0]
+            parts.append((lead, _weighted_sum([(weight / lead, value) for weight, value in terms])))
+    return _weighted_sum(sorted(parts, key=lambda part: part[0] != 1))
+
+
+def _weighted_sum(terms: Sequence[tuple[float, Expr]]) -> Expr:
+    (weight, first), *others = terms
+    total = first if weight == 1 else first * weight
+    for weight, value in others:
+        total = total + value if weight == 1 else total - value if weight == -1 else total + value * weight
+    return total
+
+
+def _pick(which: Index, options: Sequence[Expr]) -> Expr:
+    value = options[-1]
+    for number in reversed(range(len(options) - 1)):
+        value = choose([number - which], options[number], value)
+    return value

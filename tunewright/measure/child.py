@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import resource
@@ -54,7 +55,7 @@ class Service:
                     return self._run(request)
                 if isinstance(request, Race):
                     return self._race(request)
-                return probe(self._target)
+                return probe(self._target, request.earlier)
         except Exception as error:
             # Whatever kept one candidate from running is that candidate's result.
             return Failure("build_error", f"{type(error).__name__}: {error}"[:_LONGEST_MESSAGE])
@@ -153,6 +154,9 @@ def main(descriptor: str, parent: str, target: str) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     threading.Thread(target=_follow_parent, args=(int(parent),), daemon=True).start()
+    # Lowering makes many short-lived objects, and each collection would go through all that was imported.
+    gc.freeze()
+    gc.set_threshold(20_000)
     service = Service(Target.from_json(json.loads(target)))
     with Connection(int(descriptor)) as connection, contextlib.suppress(EOFError, ConnectionError):
         connection.send(READY)

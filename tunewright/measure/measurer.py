@@ -44,6 +44,7 @@ class Measurer:
         self._builds: dict[tuple[str, str], Built] = {}
         self._timed: dict[tuple[str, bool, bytes], Measurement] = {}
         self._build_seconds = 0.0
+        self._machine: Machine | None = None
         self._deadline = math.inf
         self._is_closed = False
         self._in_use = threading.Lock()
@@ -75,11 +76,11 @@ class Measurer:
                 self._drop_unfinished()
 
     def probe(self) -> Machine:
-        """Measure this machine's float32 peak and its memory bandwidth."""
+        """Measure this machine's float32 peak and its memory bandwidth. Another call is quick, and may raise the peak."""
         with self._in_use:
             self._deadline = math.inf
             try:
-                answer = self._ask(Probe())
+                answer = self._ask(Probe(self._machine))
             except _OutOfTimeError:
                 answer = Failure("timeout", "The measurer was stopped.")
             finally:
@@ -87,6 +88,7 @@ class Measurer:
         if isinstance(answer, Failure):
             raise RuntimeError(f"The machine could not be probed. {answer.message}")
         assert isinstance(answer, Machine)
+        self._machine = answer
         return answer
 
     def interrupt(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunewright.ir import Buffer, Program
-from tunewright.records import Status
+from tunewright.records import Machine, Status
 from tunewright.scheduler import Trace
 
 READY = "ready"
@@ -86,6 +86,8 @@ class Race:
 @dataclass(frozen=True)
 class Probe:
     """The answer is a `Machine`."""
+
+    earlier: Machine | None
 
 
 Request = Prepare | Build | Run | Race | Probe

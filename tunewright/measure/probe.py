@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from tunewright.codegen import compile_object
-from tunewright.ir import Array
 from tunewright.records import Machine
 from tunewright.runtime import aligned_empty, load_kernel
 from tunewright.target import Target, usable_cores
@@ -15,34 +14,45 @@ _MOST_BYTES = 512 << 20
 _RESULT_BYTES = 64
 
 
-def probe(target: Target) -> Machine:
-    threads, lanes = min(target.threads, usable_cores()), target.lanes(4)
-    results = aligned_empty((threads * _RESULT_BYTES,), np.uint8)
+def probe(target: Target, earlier: Machine | None) -> Machine:
+    """A busy spell can outlast one probe, so the peak is the highest so far. Memory is slow to probe, and done once."""
+    if earlier is None:
+        return Machine(_peak_gflops(target, 40), _bandwidth_gbs(target))
+    return Machine(max(earlier.peak_gflops, _peak_gflops(target, 16)), earlier.bandwidth_gbs)
 
+
+def _peak_gflops(target: Target, samples: int) -> float:
     # As many independent chains as the registers hold, so that no multiply-add waits for another.
-    chains = target.vector_registers - 4
-    operands = aligned_empty(((chains + 1) * lanes,), np.float32)
-    operands[...] = 0.5
-    seconds = _least_seconds(_module(target, threads, chains, _STEPS, streams=False), target, [operands, results], 40)
-    peak = 2 * lanes * chains * _STEPS * threads / seconds
+    chains, lanes = target.vector_registers - 4, target.lanes(4)
+    text = _module(target, chains, _STEPS, streams=False)
+    seconds = _least_seconds(text, target, (chains + 1) * lanes, samples)
+    return 2 * lanes * chains * _STEPS * _threads(target) / seconds / 1e9
 
-    # Three times the cache, so that little of it is left there from the call before.
+
+def _bandwidth_gbs(target: Target) -> float:
     chains = 8
-    steps = min(3 * target.l3_bytes, _MOST_BYTES) // (4 * lanes * chains * threads) + 1
-    data = aligned_empty(((threads * steps + 1) * chains * lanes + lanes,), np.float32)
+    floats_a_step = chains * target.lanes(4) * _threads(target)
+    # Three times the cache, so that little of it is left there from the call before.
+    steps = min(3 * target.l3_bytes, _MOST_BYTES) // (4 * floats_a_step) + 2
+    seconds = _least_seconds(_module(target, chains, steps, streams=True), target, steps * floats_a_step, 4)
+    return 4 * steps * floats_a_step / seconds / 1e9
+
+
+def _threads(target: Target) -> int:
+    return min(target.threads, usable_cores())
+
+
+def _least_seconds(text: str, target: Target, floats: int, samples: int) -> float:
+    data = aligned_empty((floats,), np.float32)
     data[...] = 0.5
-    seconds = _least_seconds(_module(target, threads, chains, steps, streams=True), target, [data, results], 4)
-    return Machine(peak_gflops=peak / 1e9, bandwidth_gbs=data.nbytes / seconds / 1e9)
-
-
-def _least_seconds(text: str, target: Target, arrays: list[Array], samples: int) -> float:
+    results = aligned_empty((_threads(target) * _RESULT_BYTES,), np.uint8)
     kernel = load_kernel(compile_object(text, target), "probe", 0)
-    return min(kernel.time(arrays, 1) for _ in range(samples))
+    return min(kernel.time([data, results], 1) for _ in range(samples))
 
 
-def _module(target: Target, threads: int, chains: int, steps: int, *, streams: bool) -> str:
+def _module(target: Target, chains: int, steps: int, *, streams: bool) -> str:
     """Each thread takes `steps` steps on each of its chains: a multiply-add, or adding the next vector in memory."""
-    lanes = target.lanes(4)
+    lanes, threads = target.lanes(4), _threads(target)
     vector, numbers = f"<{lanes} x float>", range(chains)
     starts = "\n".join(
         f"%place{n} = getelementptr {vector}, ptr %data, i64 {n + 1}\n%start{n} = load {vector}, ptr %place{n}"

@@ -9,6 +9,7 @@ import math
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -23,6 +24,7 @@ from tunewright.tuner.tuner import Tuner
 _OVERHEAD_SECONDS = 0.3
 # The probe takes a tenth of a second or two, which smaller budgets cannot spare.
 _PROBE_FROM_SECONDS, _PROBE_FROM_TRIALS = 5.0, 100
+_PROBE_AT_SECONDS = (0, 4, 6, 8, 30)
 # With less time left, the search is unlikely to get as far as using the cost model.
 _MODEL_FROM_SECONDS = 1.5
 # A batch that is proposed ahead knows nothing of the one before it. Only quick kernels have trials to spare for that.
@@ -52,7 +54,7 @@ def tune_locally(
         tasks, target, budget, seed=seed, rules=rules, history=history, clock=lambda: time.monotonic() - origin
     )
     seconds, trials = budget.seconds or math.inf, budget.trials or math.inf
-    wants_probe = seconds >= _PROBE_FROM_SECONDS and trials >= _PROBE_FROM_TRIALS
+    probes = deque(_PROBE_AT_SECONDS if seconds >= _PROBE_FROM_SECONDS and trials >= _PROBE_FROM_TRIALS else ())
     has_time = seconds - (time.monotonic() - origin) > _MODEL_FROM_SECONDS
     needs_model = has_time and trials + sum(map(len, history.values())) >= FEWEST_SAMPLES
     peak: float | None = None
@@ -81,8 +83,9 @@ def tune_locally(
                 run.add(batch.workload.key, results, search_seconds=search_seconds, confirm=batch.confirm)
             asker.wait()
             tuner.tell(batch, results)
-            if wants_probe and results and not interrupted.is_set():
-                wants_probe, peak = False, _probe(measurer, database)
+            if probes and probes[0] < time.monotonic() - origin < seconds - 0.5 and not interrupted.is_set():
+                probes.popleft()
+                peak = _probe(measurer, database) or peak
     result = _concluded(progress(), was_stopped)
     on_progress(result)
     if interrupted.is_set():

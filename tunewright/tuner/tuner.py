@@ -24,9 +24,9 @@ _DESCENT_FROM = 0.75
 _OVERTIME_SECONDS = 0.4
 # However small the budget, the first default gets this long.
 _FIRST_BATCH_SECONDS = 1.0
-_LONGEST_RACE_SECONDS = 0.4
+_LONGEST_RACE_SECONDS = 0.3
 _RACE_SHARE = 0.04
-# The model ranks one schedule for each such slice of what a trial costs, as making one takes about half that.
+# The model ranks one schedule for each such slice of what a trial costs, as making one takes a third of that.
 _SECONDS_FOR_EACH_RANKED = 0.012
 _MOST_BREADTH = 32
 

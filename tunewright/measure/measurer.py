@@ -76,7 +76,7 @@ class Measurer:
                 self._drop_unfinished()
 
     def probe(self) -> Machine:
-        """Measure this machine's float32 peak and its memory bandwidth. Another call is quick, and may raise the peak."""
+        """Measure the float32 peak and the memory bandwidth. Another call is quick, and may raise the peak."""
         with self._in_use:
             self._deadline = math.inf
             try:

@@ -116,10 +116,10 @@ def queue_batches(database, *numberings, workload=MATMUL):
 class Daemon(subprocess.Popen):
     """A `tunewright` command in a process of its own."""
 
-    def __init__(self, folder, *arguments, **variables):
+    def __init__(self, folder, *arguments, program=(sys.executable, "-m", "tunewright"), **variables):
         self.log_path = folder / f"{arguments[0]}-{uuid.uuid4().hex[:6]}.log"
         with self.log_path.open("w") as log:
-            command = [sys.executable, "-m", "tunewright", *map(str, arguments)]
+            command = [*program, *map(str, arguments)]
             super().__init__(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | variables)
 
     def events(self, message):

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 
 import httpx
 import psutil
@@ -48,10 +49,18 @@ def freeze_in_a_batch(database, worker):
 
     def holds_one():
         worker.send_signal(signal.SIGSTOP)
+        if is_held():
+            # A report that was already on its way must be given time to land.
+            time.sleep(0.7)
+            if is_held():
+                return True
+        worker.send_signal(signal.SIGCONT)
+        return False
+
+    def is_held():
         batches = schema.batches.c
         with database.read() as connection:
-            held = connection.scalar(select(batches.id).where(~batches.done, batches.expires_at > schema.NOW))
-        return held or worker.send_signal(signal.SIGCONT)
+            return connection.scalar(select(batches.id).where(~batches.done, batches.expires_at > schema.NOW))
 
     eventually(holds_one)
 

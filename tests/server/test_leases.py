@@ -31,6 +31,18 @@ def test_a_report_is_stored_once_however_often_it_is_sent(api, database):
     assert (target["peak_gflops"], target["bandwidth_gbs"], target["live_workers"]) == (200, 30, 1)
 
 
+def test_a_report_can_bring_the_next_lease(api, database):
+    worker, _ = FakeWorker(api), api.submit()
+    queue_batches(database, [0], [1])
+    lease = worker.lease()
+    report = {"batch": lease["id"], "attempt": 1, "results": [{"status": "crash"}], "wants_next": True}
+    first, again = (api.post(f"{worker.path}/report", json=report).json() for _ in range(2))
+    assert (first["stored"], again["stored"]) == (1, 0)
+    assert first["next"]["id"] == again["next"]["id"] != lease["id"]
+    assert worker.report(first["next"]).status_code == 409
+    assert worker.report(again["next"]).json() == {"stored": 1}
+
+
 def test_a_late_worker_changes_nothing(api, database):
     slow, other, job = FakeWorker(api), FakeWorker(api), api.submit()
     queue_batches(database, [0, 1])

@@ -72,7 +72,7 @@ def list_tokens(db: Db = None, as_json: Json = False) -> None:
 
 @app.command()
 def revoke(name: Name, db: Db = None) -> None:
-    """Revoke a token. Every server refuses it from its next request on.
+    """Revoke a token. Every server refuses it within a second.
 
     \b
     Example:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import select
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, exc, make_url
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.pool import QueuePool, StaticPool
 
@@ -87,7 +88,9 @@ class Engines:
                 )
         else:
             self._writer = _postgresql_engine(url)
-            self._reader = self._writer.execution_options(isolation_level="AUTOCOMMIT")
+            # A query's plan must suit its parameters, as one workload may have a thousand times the records of another.
+            unprepared = {"prepare_threshold": None}
+            self._reader = _postgresql_engine(url, isolation_level="AUTOCOMMIT", connect_args=unprepared)
 
     @contextlib.contextmanager
     def read(self) -> Iterator[Connection]:
@@ -132,7 +135,7 @@ class Engines:
             raise DatabaseError(f"The database {self.name} {cause.rstrip('.')}.") from error
 
 
-def _postgresql_engine(url: URL) -> Engine:
+def _postgresql_engine(url: URL, **options: Any) -> Engine:
     settings = {
         "connect_timeout": "5",
         "tcp_user_timeout": "30000",
@@ -141,16 +144,19 @@ def _postgresql_engine(url: URL) -> Engine:
         "client_encoding": "utf8",
     }
     try:
-        return create_engine(
-            url.set(query={**settings, **url.query}),
-            pool_size=10,
-            max_overflow=0,
-            pool_pre_ping=True,
-            # Plans must suit their parameters, as one workload may have a thousand times the records of another.
-            connect_args={"prepare_threshold": None},
-        )
+        engine = create_engine(url.set(query={**settings, **url.query}), pool_size=6, max_overflow=0, **options)
     except ImportError:
         raise DatabaseError("PostgreSQL needs psycopg. Install Tunewright with its `postgres` extra.") from None
+    event.listen(engine, "checkout", _refuse_if_closed)
+    return engine
+
+
+def _refuse_if_closed(connection: Any, *_: object) -> None:
+    """An idle connection has something to read only if PostgreSQL has hung up. Seeing that costs no round trip."""
+    watcher = select.poll()
+    watcher.register(connection.fileno(), select.POLLIN)
+    if watcher.poll(0):
+        raise exc.DisconnectionError
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

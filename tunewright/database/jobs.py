@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, and_, case, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, case, delete, func, insert, select, update
 
 from tunewright.database import catalog, trials
 from tunewright.database.connection import ConflictError, NotFoundError
@@ -25,6 +25,20 @@ IS_ABANDONED = and_(jobs.c.is_local, jobs.c.state == "running", jobs.c.expires_a
 STATE = case((IS_ABANDONED, "failed"), else_=jobs.c.state)
 
 _STANDING = ("default_latency_us", "best_latency_us", "best_record_id")
+
+_THE_JOB = jobs.c.id == bindparam("job")
+_LOCK = select(jobs, (jobs.c.expires_at >= NOW).label("is_leased")).where(_THE_JOB).with_for_update(key_share=True)
+_CHANGE = update(jobs).where(_THE_JOB)
+_COUNT_TRIALS = (
+    update(tasks)
+    .where(tasks.c.job_id == bindparam("job"), tasks.c.workload_id == bindparam("workload"))
+    .values(trials=tasks.c.trials + bindparam("new"), failed_trials=tasks.c.failed_trials + bindparam("failed"))
+)
+_TOTALS = select(
+    func.count().filter(tasks.c.trials == 0, tasks.c.best_latency_us.is_(None)),
+    func.sum(tasks.c.weight * func.coalesce(tasks.c.default_latency_us, tasks.c.best_latency_us)),
+    func.sum(tasks.c.weight * tasks.c.best_latency_us),
+).where(tasks.c.job_id == bindparam("job"))
 
 
 def create(connection: Connection, job_tasks: Sequence[Task], target: Target | None, **values: Any) -> int:
@@ -63,14 +77,16 @@ def aim(connection: Connection, job: AnyRow, target_id: int) -> None:
 
 
 def lock(connection: Connection, job_id: int) -> AnyRow:
-    query = select(jobs, (jobs.c.expires_at >= NOW).label("is_leased")).where(jobs.c.id == job_id)
-    if (job := connection.execute(query.with_for_update(key_share=True)).first()) is None:
+    if (job := connection.execute(_LOCK, {"job": job_id}).first()) is None:
         raise NotFoundError(f"There is no job {job_id}.")
     return job
 
 
 def change(connection: Connection, job_id: int, **values: Any) -> None:
-    connection.execute(update(jobs).where(jobs.c.id == job_id).values(values))
+    if any(isinstance(value, ColumnElement) for value in values.values()):
+        connection.execute(_CHANGE.values(values), {"job": job_id})
+    else:
+        connection.execute(_CHANGE, {"job": job_id, **values})
 
 
 def add_trials(
@@ -87,15 +103,8 @@ def add_trials(
     origin = {"job_id": job.id, "job_seconds": seconds, "worker": worker}
     series = trials.Series(workload_id, job.target_id, job.codegen_version)
     stored = trials.store(connection, series, [{**row, **origin} for row in rows], confirm=confirm)
-    connection.execute(
-        update(tasks)
-        .where(tasks.c.job_id == job.id, tasks.c.workload_id == workload_id)
-        .values(
-            trials=tasks.c.trials + stored.trials,
-            failed_trials=tasks.c.failed_trials + stored.failed_trials,
-            **{name: stored.summary[name] for name in _STANDING},
-        )
-    )
+    counts = {"job": job.id, "workload": workload_id, "new": stored.trials, "failed": stored.failed_trials}
+    connection.execute(_COUNT_TRIALS, counts | {name: stored.summary[name] for name in _STANDING})
     change(
         connection,
         job.id,
@@ -169,15 +178,8 @@ def _totals(
     connection: Connection, job_id: int, before: float | None, seconds: float, trial_count: int
 ) -> dict[str, float | None]:
     """The weighted latencies, once every task has been tried. A change of the best is a point of the curve."""
-    untried = and_(tasks.c.trials == 0, tasks.c.best_latency_us.is_(None))
-    waiting, default, best = connection.execute(
-        select(
-            func.count().filter(untried),
-            func.sum(tasks.c.weight * func.coalesce(tasks.c.default_latency_us, tasks.c.best_latency_us)),
-            func.sum(tasks.c.weight * tasks.c.best_latency_us),
-        ).where(tasks.c.job_id == job_id)
-    ).one()
-    if waiting:
+    untried, default, best = connection.execute(_TOTALS, {"job": job_id}).one()
+    if untried:
         default = best = None
     if best is not None and best != before:
         point = {"job_id": job_id, "seconds": seconds, "trials": trial_count, "latency_us": best}

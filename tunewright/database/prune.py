@@ -50,7 +50,7 @@ def _is_being_tuned(connection: Connection, series: trials.Series) -> bool:
 
 
 def _spared(connection: Connection, series: trials.Series, keep: int) -> list[ColumnElement[bool]]:
-    best = [row.id for row in trials.ranked(connection, series, select(records.c.id), keep)]
+    best = [row.id for row in trials.ranked(connection, series, trials.RANKING, keep)]
     cited = select(tasks.c.best_record_id).where(
         tasks.c.workload_id == series.workload_id, tasks.c.best_record_id.is_not(None)
     )

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, exists, func, or_, select
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, or_, select
 
 from tunewright.database import catalog, trials
 from tunewright.database.connection import NotFoundError
@@ -98,10 +98,40 @@ def workload(connection: Connection, key: str) -> dict[str, Any]:
 
 def list_records(connection: Connection, cursor: str | None, limit: int, selection: Selection) -> Page:
     # Row numbers come from an index alone; only one page of whole rows is then read.
-    numbers = select(records.c.id).where(*selection.conditions(connection))
-    page = paged(connection, numbers, records.c.id, cursor, limit)
-    query = RECORDS.where(records.c.id.in_([item["id"] for item in page["items"]])).order_by(records.c.id.desc())
-    return {"items": [row._asdict() for row in connection.execute(query)], "next": page["next"]}
+    before = [records.c.id < int(cursor)] if cursor else []
+    by_workload = selection.workload or selection.workload_conditions()
+    if by_workload and selection.job is None and selection.status not in FAILURES:
+        numbers = _newest_by_workload(connection, selection, before, limit + 1)
+    else:
+        newest = select(records.c.id).where(*selection.conditions(connection), *before).order_by(records.c.id.desc())
+        numbers = list(connection.scalars(newest.limit(limit + 1)))
+    rows = connection.execute(RECORDS.where(records.c.id.in_(numbers[:limit])).order_by(records.c.id.desc()))
+    return {"items": [row._asdict() for row in rows], "next": str(numbers[limit - 1]) if numbers[limit:] else None}
+
+
+def _newest_by_workload(
+    connection: Connection, selection: Selection, conditions: list[ColumnElement[bool]], count: int
+) -> list[int]:
+    """Merge the heads of each workload and target. Asked at once, an engine would sort all their records."""
+    newest = select(records.c.id).where(*conditions).order_by(records.c.id.desc())
+    if selection.status:
+        newest = newest.where(records.c.latency_us.is_not(None))
+    own = (records.c.workload_id == summaries.c.workload_id, records.c.target_id == summaries.c.target_id)
+    heads = select(newest.where(*own).limit(1).scalar_subquery(), summaries.c.workload_id, summaries.c.target_id)
+    heads = heads.select_from(summaries.join(workloads).join(targets)).where(*selection.workload_conditions())
+    for key, table in ((selection.workload, workloads), (selection.target, targets)):
+        heads = heads.where(table.c.key == key) if key else heads
+    newest = newest.where(records.c.workload_id == bindparam("workload"), records.c.target_id == bindparam("target"))
+    newest = newest.limit(count)
+    numbers: list[int] = []
+    for head, workload_id, target_id in sorted(
+        {tuple(row) for row in connection.execute(heads) if row[0]}, reverse=True
+    ):
+        if len(numbers) == count and head < numbers[-1]:
+            break
+        numbers += connection.scalars(newest, {"workload": workload_id, "target": target_id})
+        numbers = sorted(numbers, reverse=True)[:count]
+    return numbers
 
 
 def record(connection: Connection, record_id: int) -> dict[str, Any]:
@@ -128,7 +158,7 @@ def best_records(
         .where(*([targets.c.key == target] if target else []))
         .order_by(summaries.c.workload_id, targets.c.key)
     )
-    query = RECORDS.add_columns(records.c.trace) if with_traces else RECORDS
+    query = trials.ranking(RECORDS.add_columns(records.c.trace) if with_traces else RECORDS)
     return [
         row._asdict()
         for summary in connection.execute(wanted).all()

@@ -219,7 +219,12 @@ records = Table(
     ),
     Index("records_by_target", "target_id", "id"),
     Index("records_by_job", "job_id", "id"),
-    Index("records_by_failure", "status", "id", sqlite_where=_FAILED, postgresql_where=_FAILED),
+    Index(
+        "records_by_failure",
+        *("status", "id", "workload_id", "target_id", "job_id"),
+        sqlite_where=_FAILED,
+        postgresql_where=_FAILED,
+    ),
     sqlite_autoincrement=True,
 )
 

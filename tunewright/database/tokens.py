@@ -7,7 +7,7 @@ import re
 import secrets
 from typing import Any
 
-from sqlalchemy import Connection, exists, func, select, update
+from sqlalchemy import Connection, bindparam, exists, func, select, update
 
 from tunewright.database.connection import ConflictError, NotFoundError, upsert
 from tunewright.database.schema import NOW, AnyRow, storable, tokens
@@ -17,6 +17,10 @@ ROLES = ("read", "submit", "worker", "admin")
 MIN_LENGTH = 16
 
 _NAME = re.compile(r"[\w.@+-][\w.@+ -]{0,99}")
+_ANY = select(exists().select_from(tokens))
+_IDENTIFY = select(tokens.c.name, tokens.c.role).where(
+    tokens.c.digest == bindparam("digest"), tokens.c.revoked_at.is_(None)
+)
 
 
 def new_secret() -> str:
@@ -59,12 +63,11 @@ def listing(connection: Connection) -> list[dict[str, Any]]:
 
 def any_created(connection: Connection) -> bool:
     """Revoked tokens count, so that revoking the last one does not throw the server open."""
-    return bool(connection.scalar(select(exists().select_from(tokens))))
+    return bool(connection.scalar(_ANY))
 
 
 def identify(connection: Connection, secret: str) -> AnyRow | None:
-    valid = (tokens.c.digest == _digest(secret), tokens.c.revoked_at.is_(None))
-    return connection.execute(select(tokens.c.name, tokens.c.role).where(*valid)).first()
+    return connection.execute(_IDENTIFY, {"digest": _digest(secret)}).first()
 
 
 def _add(connection: Connection, name: str, role: str, secret: str) -> bool:

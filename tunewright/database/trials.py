@@ -1,4 +1,7 @@
-"""Trials as rows: storing each once, and knowing the best."""
+"""Trials as rows: storing each once, and knowing the best.
+
+Here and wherever a worker's report leads, statements are built once: building one costs more than running it.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, and_, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, Table, and_, bindparam, insert, select, update
 
 from tunewright.database.connection import upsert
 from tunewright.database.schema import AnyRow, records, summaries, targets, workloads
@@ -30,6 +33,29 @@ class Series(NamedTuple):
 
     def of(self, table: Table) -> ColumnElement[bool]:
         return and_(*(table.c[name] == value for name, value in self._asdict().items()))
+
+    @property
+    def bound(self) -> dict[str, int]:
+        """The parameters of a statement that was built with `_in_series`."""
+        return {f"the_{name}": value for name, value in self._asdict().items()}
+
+
+def _in_series(table: Table) -> ColumnElement[bool]:
+    return and_(*(table.c[name] == bindparam(f"the_{name}") for name in Series._fields))
+
+
+def ranking(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    """A query of records as `ranked` takes it."""
+    timed = (_in_series(records), records.c.confirmed == bindparam("confirmed"), records.c.latency_us.is_not(None))
+    return query.where(*timed).order_by(records.c.latency_us, records.c.id).limit(bindparam("count"))
+
+
+RANKING = ranking(select(records.c.id, records.c.latency_us))
+_LOCK_SUMMARY = select(summaries).where(_in_series(summaries)).with_for_update()
+_SAVE_SUMMARY = update(summaries).where(_in_series(summaries))
+_KNOWN = select(records.c.trace_key).where(_in_series(records), records.c.trace_key.in_(bindparam("keys")))
+_INSERT = insert(records)
+_LATENCY = select(records.c.latency_us).where(records.c.id == bindparam("id"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,10 +99,9 @@ def trial_of(row: AnyRow) -> Trial:
 
 
 def lock_summary(connection: Connection, series: Series) -> dict[str, Any]:
-    find = select(summaries).where(series.of(summaries)).with_for_update()
-    if (row := connection.execute(find).first()) is None:
+    if (row := connection.execute(_LOCK_SUMMARY, series.bound).first()) is None:
         connection.execute(upsert(connection, summaries).on_conflict_do_nothing(), series._asdict())
-        row = connection.execute(find).one()
+        row = connection.execute(_LOCK_SUMMARY, series.bound).one()
     return row._asdict()
 
 
@@ -92,7 +117,7 @@ def store(connection: Connection, series: Series, rows: Sequence[Values], *, con
         else:
             new[row["trace_key"]] = {**row, **series._asdict()}
     if new:
-        connection.execute(insert(records), list(new.values()))
+        connection.execute(_INSERT, list(new.values()))
     failed = sum(row["latency_us"] is None for row in new.values())
     summary["trials"] += len(new)
     summary["failed_trials"] += failed
@@ -107,29 +132,37 @@ def store(connection: Connection, series: Series, rows: Sequence[Values], *, con
             this = (series.of(records), records.c.trace_key == row["trace_key"])
             mark = update(records).where(*this).values(is_default=True).returning(records.c.id)
             summary["default_record_id"] = connection.scalar(mark)
-    return Stored(len(new), failed, save_summary(connection, series, summary))
+    if confirm or any(_may_lead(row, summary) for row in rows):
+        save_summary(connection, series, summary)
+    else:
+        counts = {name: summary[name] for name in ("trials", "failed_trials")}
+        connection.execute(_SAVE_SUMMARY, counts | series.bound)
+    return Stored(len(new), failed, summary)
+
+
+def _may_lead(row: Values, summary: Values) -> bool:
+    """Whether a record could become its series' best or default. Most cannot."""
+    latency, best = row["latency_us"], summary["best_latency_us"]
+    return bool(row["is_default"] or row["confirmed"] or (latency is not None and (best is None or latency < best)))
 
 
 def save_summary(connection: Connection, series: Series, summary: dict[str, Any]) -> dict[str, Any]:
     """Look up the best and the default's latency afresh, and store the summary."""
-    best = ranked(connection, series, select(records.c.id, records.c.latency_us), 1)
+    best = ranked(connection, series, RANKING, 1)
     summary["best_record_id"], summary["best_latency_us"] = best[0] if best else (None, None)
     if summary["default_record_id"] is not None:
-        default = select(records.c.latency_us).where(records.c.id == summary["default_record_id"])
-        summary["default_latency_us"] = connection.scalar(default)
+        summary["default_latency_us"] = connection.scalar(_LATENCY, {"id": summary["default_record_id"]})
     changes = {name: value for name, value in summary.items() if name not in Series._fields}
-    connection.execute(update(summaries).where(series.of(summaries)), changes)
+    connection.execute(_SAVE_SUMMARY, changes | series.bound)
     return summary
 
 
-def ranked(connection: Connection, series: Series, query: Select[Any], count: int) -> list[AnyRow]:
+def ranked(connection: Connection, series: Series, query: Select[*tuple[Any, ...]], count: int) -> list[AnyRow]:
     """The best records first. Confirmed ones lead, as the least of many single timings is mostly luck."""
-    query = query.where(series.of(records), records.c.latency_us.is_not(None))
-    query = query.order_by(records.c.latency_us, records.c.id)
     found: list[AnyRow] = []
     for confirmed in (True, False):
         if len(found) < count:
-            found += connection.execute(query.where(records.c.confirmed == confirmed).limit(count - len(found)))
+            found += connection.execute(query, series.bound | {"confirmed": confirmed, "count": count - len(found)})
     return found
 
 
@@ -157,9 +190,8 @@ def history(connection: Connection, workload_key: str, target_key: str) -> list[
 
 
 def _known(connection: Connection, series: Series, trace_keys: list[str]) -> set[str]:
-    query = select(records.c.trace_key).where(series.of(records))
     return {
         key
         for start in range(0, len(trace_keys), MAX_KEYS)
-        for key in connection.scalars(query.where(records.c.trace_key.in_(trace_keys[start : start + MAX_KEYS])))
+        for key in connection.scalars(_KNOWN, {**series.bound, "keys": trace_keys[start : start + MAX_KEYS]})
     }

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, delete, func, or_, select, update
+from sqlalchemy import Connection, Double, and_, bindparam, delete, func, or_, select, update
 
 from tunewright.database import catalog, jobs, trials
 from tunewright.database import schema as tables
@@ -33,6 +33,49 @@ _KEEP_BATCHES_SECONDS = 600
 _KEEP_WORKERS_SECONDS = 7 * 86400
 
 _job = tables.jobs.c
+_EXPIRY = NOW + bindparam("lease_seconds", type_=Double)
+_THE_BATCH = batches.c.id == bindparam("batch")
+_THE_LEASE = and_(_THE_BATCH, batches.c.attempt == bindparam("held"), batches.c.worker_id == bindparam("worker"))
+
+_FIND = select(
+    *workers.c["id", "name", "target_id", "codegen_version", "expires_at", "trials_per_second", "noise"]
+).where(workers.c.key == bindparam("key"))
+_CHANGE_WORKER = update(workers).where(workers.c.id == bindparam("worker"))
+_MARK_SEEN = _CHANGE_WORKER.values(seen_at=NOW, expires_at=_EXPIRY)
+_NOTE_HEALTH = _CHANGE_WORKER.values(trials=workers.c.trials + bindparam("new"))
+_NEXT_BATCH = (
+    select(batches.c.id, batches.c.worker_id, batches.c.job_id, batches.c.workload_id)
+    .join(tables.jobs)
+    .where(~batches.c.done, _job.target_id == bindparam("target"), _job.codegen_version == CODEGEN_VERSION)
+    # A worker that asks holds nothing, so a batch in its name is one whose answer never reached it.
+    .where(or_(batches.c.expires_at < NOW, batches.c.worker_id == bindparam("worker")))
+    .order_by(_job.share_seconds, batches.c.id)
+    .limit(1)
+    .with_for_update(of=batches, skip_locked=True)
+)
+_TAKE = (
+    update(batches)
+    .where(_THE_BATCH)
+    .values(worker_id=bindparam("worker"), leased_at=NOW, expires_at=_EXPIRY)
+    .values(attempt=batches.c.attempt + 1, losses=batches.c.losses + bindparam("lost"))
+    .returning(batches.c.id, batches.c.attempt, batches.c.options, batches.c.candidates)
+)
+_WORKLOAD = select(workloads.c.key.label("workload"), workloads.c.name, workloads.c.program).where(
+    workloads.c.id == bindparam("id")
+)
+_RENEW = update(batches).where(_THE_LEASE, batches.c.expires_at >= NOW).values(expires_at=_EXPIRY)
+_LOCK_JOB_OF_BATCH = (
+    select(*_job["id", "target_id", "codegen_version", "trials", "failed_trials", "best_latency_us"])
+    .add_columns(*_job["seconds", "build_seconds", "run_seconds", "share_seconds"])
+    .where(_job.id == select(batches.c.job_id).where(_THE_BATCH).scalar_subquery())
+    .with_for_update(key_share=True)
+)
+_LOCK_LEASE = (
+    select(*batches.c["workload_id", "options", "done", "expires_at", "leased_at", "candidates"], NOW.label("now"))
+    .where(_THE_LEASE)
+    .with_for_update()
+)
+_CHANGE_BATCH = update(batches).where(_THE_BATCH)
 
 
 def check_codegen(version: int) -> None:
@@ -53,7 +96,7 @@ def register(connection: Connection, key: str, target: Target, lease_seconds: fl
 
 
 def find(connection: Connection, key: str) -> AnyRow:
-    if (worker := connection.execute(select(workers).where(workers.c.key == key)).first()) is None:
+    if (worker := connection.execute(_FIND, {"key": key}).first()) is None:
         raise NotFoundError(f"There is no worker {key!r}. Register it first.")
     check_codegen(worker.codegen_version)
     return worker
@@ -61,10 +104,10 @@ def find(connection: Connection, key: str) -> AnyRow:
 
 def heartbeat(connection: Connection, key: str, held: tuple[int, int] | None, lease_seconds: float) -> bool:
     """Renew the worker, and its lease on the (batch, attempt) that it names. True if it still has that lease."""
-    worker = find(connection, key)
-    renewed = held is not None and _change_lease(connection, worker, *held, expires_at=NOW + lease_seconds)
-    _mark_seen(connection, worker, lease_seconds)
-    return renewed
+    given = {"worker": find(connection, key).id, "lease_seconds": lease_seconds}
+    renewed = held and connection.execute(_RENEW, given | {"batch": held[0], "held": held[1]}).rowcount
+    connection.execute(_MARK_SEEN, given)
+    return bool(renewed)
 
 
 def leave(connection: Connection, key: str) -> None:
@@ -87,40 +130,24 @@ def free_batches(connection: Connection) -> dict[int, int]:
 
 def lease(connection: Connection, worker: AnyRow, lease_seconds: float) -> dict[str, Any] | None:
     """The next batch for a worker's target, from the job that has had the least of the workers' time."""
-    # A worker that asks holds nothing, so a batch in its name is one whose answer never reached it.
-    is_free = or_(batches.c.expires_at < NOW, batches.c.worker_id == worker.id)
-    batch = connection.execute(
-        select(batches.c.id, batches.c.worker_id)
-        .join(tables.jobs)
-        .where(~batches.c.done, is_free, _job.target_id == worker.target_id, _job.codegen_version == CODEGEN_VERSION)
-        .order_by(_job.share_seconds, batches.c.id)
-        .limit(1)
-        .with_for_update(of=batches, skip_locked=True)
-    ).first()
-    if batch is not None:
+    given, leased = {"worker": worker.id, "lease_seconds": lease_seconds}, None
+    if batch := connection.execute(_NEXT_BATCH, {"worker": worker.id, "target": worker.target_id}).first():
         was_lost = batch.worker_id not in (None, worker.id)
-        taken = update(batches).where(batches.c.id == batch.id)
-        taken = taken.values(worker_id=worker.id, leased_at=NOW, expires_at=NOW + lease_seconds)
-        connection.execute(taken.values(attempt=batches.c.attempt + 1, losses=batches.c.losses + int(was_lost)))
-    _mark_seen(connection, worker, lease_seconds)
-    if batch is None:
-        return None
-    columns = (batches.c.id, batches.c.attempt, batches.c.job_id.label("job"), batches.c.options, batches.c.candidates)
-    query = select(*columns, workloads.c.key.label("workload"), workloads.c.name, workloads.c.program)
-    return connection.execute(query.join_from(batches, workloads).where(batches.c.id == batch.id)).one()._asdict()
+        taken = connection.execute(_TAKE, given | {"batch": batch.id, "lost": int(was_lost)}).one()
+        workload = connection.execute(_WORKLOAD, {"id": batch.workload_id}).one()
+        leased = {"job": batch.job_id, **taken._asdict(), **workload._asdict()}
+    connection.execute(_MARK_SEEN, given)
+    return leased
 
 
 def report(
-    connection: Connection, key: str, batch_id: int, attempt: int, measurements: Sequence[Measurement | None]
+    connection: Connection, worker: AnyRow, batch_id: int, attempt: int, measurements: Sequence[Measurement | None]
 ) -> int:
     """Store a batch's results, one for each candidate or None where time ran out. Returns how many were new."""
-    worker = find(connection, key)
     lost = ConflictError(f"The lease on batch {batch_id} has ended, so its results were not stored.")
-    if (job_id := connection.scalar(select(batches.c.job_id).where(batches.c.id == batch_id))) is None:
+    if (job := connection.execute(_LOCK_JOB_OF_BATCH, {"batch": batch_id}).first()) is None:
         raise lost
-    job = jobs.lock(connection, job_id)
-    query = select(batches, NOW.label("now")).where(_is_lease(worker, batch_id, attempt))
-    batch = connection.execute(query.with_for_update()).first()
+    batch = connection.execute(_LOCK_LEASE, {"batch": batch_id, "held": attempt, "worker": worker.id}).first()
     if batch is not None and batch.done:
         return 0
     if batch is None or batch.expires_at < batch.now:
@@ -129,18 +156,16 @@ def report(
         raise ConflictError(f"Batch {batch_id} has {len(batch.candidates)} candidates, not {len(measurements)}.")
     results = [measurement and trials.measurement_values(measurement) for measurement in measurements]
     rows = [candidate | result for candidate, result in zip(batch.candidates, results, strict=True) if result]
-    connection.execute(
-        update(batches).where(batches.c.id == batch_id), {"done": True, "candidates": None, "measurements": results}
-    )
+    connection.execute(_CHANGE_BATCH, {"batch": batch_id, "done": True, "candidates": None, "measurements": results})
     seconds, confirm = max(batch.now - batch.leased_at, 1e-3), batch.options["confirm"]
     progress = {"share_seconds": job.share_seconds + seconds, "losses": 0}
     added = jobs.add_trials(connection, job, batch.workload_id, rows, worker.name, confirm, **progress)
-    health = {"trials": workers.c.trials + added}
+    health = {"worker": worker.id, "new": added}
     if rows and not confirm:
         health["trials_per_second"] = _average(worker.trials_per_second, len(rows) / seconds)
     if noises := sorted(row["noise"] for row in rows if row["latency_us"] is not None):
         health["noise"] = _average(worker.noise, noises[len(noises) // 2])
-    connection.execute(update(workers).where(workers.c.id == worker.id).values(health))
+    connection.execute(_NOTE_HEALTH, health)
     return added
 
 
@@ -161,19 +186,5 @@ def live_targets(connection: Connection) -> list[Target]:
     return [Target.from_json(description) for description in connection.scalars(query.order_by(targets.c.key))]
 
 
-def _is_lease(worker: AnyRow, batch_id: int, attempt: int) -> ColumnElement[bool]:
-    return and_(batches.c.id == batch_id, batches.c.attempt == attempt, batches.c.worker_id == worker.id)
-
-
-def _change_lease(connection: Connection, worker: AnyRow, batch_id: int, attempt: int, **values: Any) -> bool:
-    held = (_is_lease(worker, batch_id, attempt), batches.c.expires_at >= NOW)
-    return bool(connection.execute(update(batches).where(*held).values(values)).rowcount)
-
-
-def _mark_seen(connection: Connection, worker: AnyRow, lease_seconds: float) -> None:
-    seen = update(workers).where(workers.c.id == worker.id)
-    connection.execute(seen.values(seen_at=NOW, expires_at=NOW + lease_seconds))
-
-
-def _average(before: float | None, newest: float) -> Any:
+def _average(before: float | None, newest: float) -> float:
     return newest if before is None else before + _RECENCY * (newest - before)

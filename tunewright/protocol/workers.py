@@ -77,11 +77,14 @@ class Result(Message):
 class Report(LeaseId):
     results: list[Result | None] = Field(max_length=MAX_BATCH)
     """One for each candidate, in order. Null where the batch's time ran out."""
+    wants_next: bool = False
+    """Lease the next batch too, if one is waiting, which saves a request and a transaction."""
 
 
 class Receipt(Message):
     stored: int
     """How many records were new. It is 0 when a report is sent again."""
+    next: Lease | None = None
 
 
 class WorkerSummary(Message):

@@ -31,7 +31,7 @@ class Doorkeeper:
         self._needs_token = settings.exposed
 
     def admit(self, headers: Headers, is_public: bool) -> Caller | None:
-        """The caller, or an HTTPException. Tokens are looked up each time, so that revoking one acts at once."""
+        """The caller, or an HTTPException."""
         if not self._needs_token:
             with self._database.read() as connection:
                 self._needs_token = tokens.any_created(connection)

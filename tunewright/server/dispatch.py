@@ -1,34 +1,45 @@
-"""Handing batches to waiting workers, with one look at the database for all of them."""
+"""The server's side of the workers' requests."""
 
 from __future__ import annotations
 
+import asyncio
 import time
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from fastapi.concurrency import run_in_threadpool
 
 from tunewright.database import Database, workers
-from tunewright.database.schema import AnyRow
+
+Result = TypeVar("Result")
 
 POLL_SECONDS = 0.03
 
 
 class Dispatch:
-    """The counts here are only a hint that spares idle workers a transaction each; the lease is what decides."""
-
-    def __init__(self, database: Database, lease_seconds: float) -> None:
-        self._database, self._lease_seconds = database, lease_seconds
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        # A fleet's writes queue here, where they take no thread from people's requests. More threads than these
+        # would only fight over the interpreter while they hold their row locks.
+        self._writers = ThreadPoolExecutor(1 if database.is_sqlite else 3, "tunewright-dispatch")
         self._free: dict[int, int] = {}
         self._next_look = 0.0
 
-    def lease(self, key: str, *, is_retry: bool = False) -> tuple[AnyRow, dict[str, Any] | None]:
-        with self._database.write() as connection:
-            worker = workers.find(connection, key)
-            has_left = is_retry and not worker.expires_at
-            return worker, None if has_left else workers.lease(connection, worker, self._lease_seconds)
+    async def write(self, action: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+        """Call `action` with a connection first, in a transaction."""
+
+        def transact() -> Result:
+            with self._database.write() as connection:
+                return action(connection, *arguments, **options)
+
+        return await asyncio.wrap_future(self._writers.submit(transact))
 
     async def take_turn(self, target_id: int) -> bool:
-        """Whether a batch seems to wait for this target that no other caller was told of."""
+        """Whether a batch seems to wait for this target that no other caller was told of.
+
+        One look at the database serves all idle workers. It is only a hint; the lease is what decides.
+        """
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + POLL_SECONDS
             self._free = await run_in_threadpool(self._look)

@@ -12,12 +12,14 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tunewright.database import DatabaseError
+from tunewright.protocol import Caller
 from tunewright.protocol.common import MAX_BODY_BYTES
 from tunewright.server.access import Doorkeeper
 from tunewright.server.context import Context
 from tunewright.server.problems import problem_for
 
 UPLOAD_PATH = "/v1/jobs/onnx"
+_REMEMBER_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,8 @@ log = logging.getLogger(__name__)
 class Gate:
     def __init__(self, app: ASGIApp, context: Context, doorkeeper: Doorkeeper) -> None:
         self._app, self._context, self._doorkeeper = app, context, doorkeeper
+        self._admitted: dict[tuple[str | None, ...], Caller | None] = {}
+        self._forget_at = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -39,9 +43,7 @@ class Gate:
             await send(message)
 
         try:
-            is_public = not path.startswith(("/v1/", "/metrics"))
-            caller = await run_in_threadpool(self._doorkeeper.admit, headers, is_public)
-            scope.setdefault("state", {})["caller"] = caller
+            scope.setdefault("state", {})["caller"] = await self._admit(path, headers)
             limit = self._context.settings.max_upload_bytes if path == UPLOAD_PATH else MAX_BODY_BYTES
             receive = _limited(receive, headers, limit)
         except (HTTPException, DatabaseError) as error:
@@ -51,6 +53,17 @@ class Gate:
             # `curl -d` calls its body a form. Other sites' forms are kept out by their Origin, or for want of a token.
             MutableHeaders(scope=scope)["content-type"] = "application/json"
         await self._app(scope, receive, send_and_note)
+
+    async def _admit(self, path: str, headers: Headers) -> Caller | None:
+        if not path.startswith("/v1/workers/"):
+            return await run_in_threadpool(self._doorkeeper.admit, headers, not path.startswith(("/v1/", "/metrics")))
+        # A fleet shows the same token hundreds of times a second.
+        if time.monotonic() >= self._forget_at:
+            self._admitted, self._forget_at = {}, time.monotonic() + _REMEMBER_SECONDS
+        admitted, credentials = self._admitted, tuple(map(headers.get, ("authorization", "host", "origin")))
+        if credentials not in admitted:
+            admitted[credentials] = await run_in_threadpool(self._doorkeeper.admit, headers, False)
+        return admitted[credentials]
 
     def _note(self, scope: Scope, status: int, seconds: float) -> None:
         # Labels come from closed sets, or a caller could grow the metrics without end.

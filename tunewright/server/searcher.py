@@ -121,6 +121,7 @@ def _main() -> None:
     stop = stop_request(supervised=True)
     try:
         with open_database() as database:
+            log.info("The search process is ready.")
             Searcher(database, lease_seconds=float(sys.argv[1])).run(stop)
     except TunewrightError as error:
         log.error("The search cannot start.", extra={"cause": str(error)})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import gc
 import logging
 import signal
 import socket
@@ -87,6 +88,11 @@ def serve(
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         url = _url("https" if certificate else "http", address, port)
         log.info("The server is listening.", extra={"url": url, "database": database.name})
+        # FastAPI prepares its routes when they are first needed, which would hold up the first requests.
+        app.openapi()
+        # Each full collection would otherwise walk all that was imported, and hold up every answer meanwhile.
+        gc.freeze()
+        gc.set_threshold(20_000)
         try:
             server.run([listener])
         finally:

@@ -19,7 +19,7 @@ from tunewright.client.session import RefusedError, Session, UnavailableError, b
 from tunewright.errors import TunewrightError
 from tunewright.ir import program_from_json
 from tunewright.measure import Measurer
-from tunewright.protocol import Heartbeat, Lease, LeaseId, Registration, Renewal, Report, Result
+from tunewright.protocol import Heartbeat, Lease, LeaseId, Receipt, Registration, Renewal, Report, Result
 from tunewright.records import CODEGEN_VERSION, Batch, Candidate, Measurement, Workload
 from tunewright.target import Target, usable_cores
 
@@ -89,28 +89,33 @@ class Worker:
             self._registered.set()
             log.info("The worker is ready.", extra={"server": self._session.url, "target": self._measurer.target.key})
             try:
+                lease = None
                 while True:
-                    self._work_once()
+                    lease = self._work_on(lease) if lease else self._ask_for_work()
             except RefusedError as error:
                 # A server that has forgotten this worker, or has a new database, learns of it again.
                 if error.status != 404:
                     raise
                 time.sleep(1)
 
-    def _work_once(self) -> None:
+    def _ask_for_work(self) -> Lease | None:
         ask = functools.partial(self._session.send, "POST", f"{self._path}/lease", params={"wait": _WAIT_SECONDS})
-        if (answer := self._persist(ask)).status_code == 204:
-            return
-        lease = self._session.parse(Lease, answer.content)
+        answer = self._persist(ask)
+        return None if answer.status_code == 204 else self._session.parse(Lease, answer.content)
+
+    def _work_on(self, lease: Lease) -> Lease | None:
+        """Returns the next lease, if the answer to the report brought one."""
         self._holding = LeaseId(batch=lease.id, attempt=lease.attempt)
         try:
-            report = Report(batch=lease.id, attempt=lease.attempt, results=self._measure(lease))
+            report = Report(batch=lease.id, attempt=lease.attempt, results=self._measure(lease), wants_next=True)
             with self._reporting:
-                self._persist(lambda: self._session.send("POST", f"{self._path}/report", report))
+                answer = self._persist(lambda: self._session.send("POST", f"{self._path}/report", report))
+            return self._session.parse(Receipt, answer.content).next
         except RefusedError as error:
             if error.status != 409:
                 raise
             log.info("The server no longer wants this batch.", extra={"job": lease.job, "cause": str(error)})
+            return None
         finally:
             self._holding = None
 

@@ -43,6 +43,12 @@ IdempotencyKey = Annotated[
 
 _EVENT_SECONDS = 0.2
 _KEEP_ALIVE_SECONDS = 10
+_JOB_AS_TEXT = {
+    "type": "string",
+    "contentMediaType": "application/json",
+    "contentSchema": {"$ref": "#/components/schemas/Job"},
+}
+_EVENT = {"type": "object", "properties": {"event": {"enum": ["progress", "end"]}, "data": _JOB_AS_TEXT}}
 
 
 class UploadOptions(JobOptions):
@@ -133,7 +139,7 @@ def get_curve(service: Service, id: Id, points: Points = 500) -> Any:
     "/{id}/events",
     dependencies=[READER],
     response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}},
+    responses={200: {"content": {"text/event-stream": {"schema": _EVENT}}}},
 )
 def follow_job(service: Service, id: Id, request: Request) -> StreamingResponse:
     """Server-sent events whose data is the job: `progress` whenever it changes, and `end` once it has ended."""

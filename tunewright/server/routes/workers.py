@@ -6,7 +6,7 @@ import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
+from sqlalchemy import Connection
 
 from tunewright.database import job_queries, workers
 from tunewright.protocol import Heartbeat, Lease, Page, Receipt, Registration, Renewal, Report, WorkerSummary
@@ -36,27 +36,24 @@ def list_workers(
 
 
 @router.put("/{id}", dependencies=[WORKER])
-def register_worker(service: Service, id: WorkerId, worker: Registration) -> Renewal:
+async def register_worker(service: Service, id: WorkerId, worker: Registration) -> Renewal:
     """Refused with 409 if the worker's code generator differs from the server's."""
     target, lease_seconds = Target.from_json(worker.target), service.settings.lease_seconds
-    with service.database.write() as connection:
-        workers.register(connection, id, target, lease_seconds, **worker.model_dump(exclude={"target"}))
+    await service.dispatch.write(workers.register, id, target, lease_seconds, **worker.model_dump(exclude={"target"}))
     log.info("A worker has joined.", extra={"worker": worker.name, "target": target.key})
     return Renewal(lease_seconds=lease_seconds)
 
 
 @router.delete("/{id}", status_code=204, dependencies=[WORKER])
-def remove_worker(service: Service, id: WorkerId) -> None:
+async def remove_worker(service: Service, id: WorkerId) -> None:
     """Leave, and hand back any lease."""
-    with service.database.write() as connection:
-        workers.leave(connection, id)
+    await service.dispatch.write(workers.leave, id)
 
 
 @router.post("/{id}/heartbeat", dependencies=[WORKER])
-def beat(service: Service, id: WorkerId, heartbeat: Heartbeat) -> Renewal:
+async def beat(service: Service, id: WorkerId, heartbeat: Heartbeat) -> Renewal:
     held = (heartbeat.holding.batch, heartbeat.holding.attempt) if heartbeat.holding else None
-    with service.database.write() as connection:
-        holding = workers.heartbeat(connection, id, held, service.settings.lease_seconds)
+    holding = await service.dispatch.write(workers.heartbeat, id, held, service.settings.lease_seconds)
     return Renewal(lease_seconds=service.settings.lease_seconds, holding=holding)
 
 
@@ -68,22 +65,37 @@ async def lease_batch(
     wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for work.")] = 0,
 ) -> Any:
     """Take a batch for the worker's target. A worker holds one at a time."""
+
+    def take(connection: Connection, is_retry: bool) -> tuple[int, dict[str, Any] | None]:
+        worker = workers.find(connection, id)
+        has_left = is_retry and not worker.expires_at
+        return worker.target_id, None if has_left else workers.lease(connection, worker, service.settings.lease_seconds)
+
     deadline = time.monotonic() + wait
-    worker, lease = await run_in_threadpool(service.dispatch.lease, id)
+    target_id, lease = await service.dispatch.write(take, is_retry=False)
     while lease is None and time.monotonic() < deadline and not service.closing.is_set():
         await asyncio.sleep(POLL_SECONDS)
-        if await service.dispatch.take_turn(worker.target_id):
+        if await service.dispatch.take_turn(target_id):
             if await request.is_disconnected():
                 break
-            worker, lease = await run_in_threadpool(service.dispatch.lease, id, is_retry=True)
+            target_id, lease = await service.dispatch.write(take, is_retry=True)
     return lease or Response(status_code=204)
 
 
-@router.post("/{id}/report", dependencies=[WORKER])
-def report_results(service: Service, id: WorkerId, report: Report) -> Receipt:
+@router.post("/{id}/report", response_model_exclude_unset=True, dependencies=[WORKER])
+async def report_results(service: Service, id: WorkerId, report: Report) -> Receipt:
     """Answered once the results are on the disk. Safe to repeat. Refused with 409 if the lease has ended."""
     measurements = [Measurement(**result.model_dump()) if result else None for result in report.results]
-    with service.database.write() as connection:
-        stored = workers.report(connection, id, report.batch, report.attempt, measurements)
-    service.metrics.trials.inc(stored)
-    return Receipt(stored=stored)
+
+    def store(connection: Connection) -> dict[str, Any]:
+        worker = workers.find(connection, id)
+        receipt: dict[str, Any] = {
+            "stored": workers.report(connection, worker, report.batch, report.attempt, measurements)
+        }
+        if report.wants_next:
+            receipt["next"] = workers.lease(connection, worker, service.settings.lease_seconds)
+        return receipt
+
+    receipt = await service.dispatch.write(store)
+    service.metrics.trials.inc(receipt["stored"])
+    return Receipt(**receipt)

@@ -184,7 +184,7 @@ def upgrade() -> None:
     op.create_index(
         "records_by_failure",
         "records",
-        ["status", "id"],
+        ["status", "id", "workload_id", "target_id", "job_id"],
         sqlite_where=sa.text("latency_us IS NULL"),
         postgresql_where=sa.text("latency_us IS NULL"),
     )

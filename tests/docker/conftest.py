@@ -1,0 +1,1 @@
+from tests.database.fixtures import database, db, postgres  # noqa: F401

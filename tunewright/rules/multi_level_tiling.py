@@ -146,7 +146,7 @@ class _Tiling:
         extents = [self.schedule.loop(handle).extent for handle in reversed(reduction)]
         budget = MAX_UNROLLED_VECTORS // (self.tile.rows * self.tile.vectors)
         whole = [steps for depth in range(len(extents), 0, -1) if (steps := math.prod(extents[:depth])) <= budget]
-        partial = [steps for steps in (2, 4, 8) if steps <= budget and extents[0] % steps == 0]
+        partial = [steps for steps in (2, 4) if steps <= budget and extents[0] % steps == 0]
         choices = [*whole, 1, *partial] if extents[0] <= MAX_TAP_EXTENT else [*partial[:1], 1, *partial, *whole]
         steps = self.schedule.sample_categorical(f"{self.block}.unroll", choices, "unroll")
         for handle, extent in zip(reversed(reduction), extents, strict=True):

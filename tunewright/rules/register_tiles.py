@@ -18,7 +18,8 @@ INSTRUCTIONS_PER_CYCLE = 4.5
 
 MAX_TAP_EXTENT = 7
 MAX_CHOICES = 16
-MAX_SLOWDOWN = 2.5
+MAX_SLOWDOWN = 1.3
+MAX_LEADER_SLOWDOWN = 2
 
 
 class RegisterTile(NamedTuple):
@@ -37,12 +38,13 @@ def ranked_tiles(contraction: Contraction, target: Target) -> dict[RegisterTile,
     for tile in _fitting_tiles(contraction, target):
         families.setdefault(tile[:3], []).append((_cycles(contraction, tile, target), tile))
     ranked = sorted(entry for family in families.values() for entry in sorted(family)[:2])
-    # Estimates are least sure between vector loops, so the best tile along each is always a choice.
+    # Estimates are least sure between vector loops, so the best tile along each gets more room.
     leaders = {tile.vector_loop: tile for _, tile in reversed(ranked)}.values()
     return {
         tile: cycles
         for rank, (cycles, tile) in enumerate(ranked)
-        if cycles <= MAX_SLOWDOWN * ranked[0][0] and (rank < MAX_CHOICES or tile in leaders)
+        if (rank < MAX_CHOICES and cycles <= MAX_SLOWDOWN * ranked[0][0])
+        or (tile in leaders and cycles <= MAX_LEADER_SLOWDOWN * ranked[0][0])
     }
 
 

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -10,8 +10,8 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
-# Adds the tests that kill real servers and workers, and those that drive a browser.
-test-all: test
+# The tests that kill real servers and workers, drive a browser, or need PyTorch.
+test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -m slow
 
 lint: $(VENV)/.installed-dev
@@ -24,7 +24,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[all]"
+	$(BIN)/pip install --quiet --editable ".[server,bench]"
 	$(BIN)/python -m compileall -q tunewright
 	touch $@
 

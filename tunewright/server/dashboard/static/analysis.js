@@ -12,6 +12,9 @@ export const ratio = (dividend, divisor) => (dividend != null && divisor ? divid
 
 export const speedUp = (result) => ratio(result.default_latency_us, result.best_latency_us);
 export const gflopsOf = (flops, latency) => (flops ? ratio(flops / 1000, latency) : null);
+/** The peak is measured in float32, and 8-bit arithmetic can pass it. */
+export const isQuantized = (workload) => /int8\[/.test(workload.signature);
+
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 /** A job's tasks, costliest first, each with its `share` of the job's latency. */
@@ -35,7 +38,7 @@ export function outlook(job, curve) {
   const known = curve.filter((point) => point.seconds <= half).map((point) => point.latency_us);
   const gain = 1 - (ratio(job.best_latency_us, Math.min(job.default_latency_us, ...known)) ?? 1);
   const facts = { gain, seconds: curve.at(-1).seconds - half, ofPeak: ratio(jobGflops(job), job.peak_gflops) };
-  if (facts.ofPeak >= NEAR_ROOF) return { kind: "peak", ...facts };
+  if (facts.ofPeak >= NEAR_ROOF && !job.tasks.some(isQuantized)) return { kind: "peak", ...facts };
   if (gain >= LEAST_GAIN) return { kind: "improving", ...facts };
   return { kind: job.trials < FEWEST_TRIALS_A_TASK * job.task_count ? "early" : "flat", ...facts };
 }

@@ -25,7 +25,14 @@ export const flops = orUnknown((value) => scaled(value, 1000, ["FLOP", "kFLOP", 
 export const bandwidth = orUnknown((gigabytes) => `${significant(gigabytes)}\u00a0GB/s`);
 export const bytes = orUnknown((value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB"]));
 export const times = orUnknown((ratio) => `${ratio.toFixed(ratio < 10 ? 2 : 1)}×`);
-export const percent = orUnknown((share) => `${(100 * share).toFixed(share && Math.abs(share) < 0.0995 ? 1 : 0)}%`);
+
+export const percent = orUnknown((share) => {
+  if (share > 0 && share < 0.0005) return "<0.1%";
+  return `${(100 * share).toFixed(share && Math.abs(share) < 0.0995 ? 1 : 0)}%`;
+});
+
+/** A workload's types in their short form, so that more of its shapes fit on a line. */
+export const signature = (text) => text.replace(/\b(?:(f)loat|(i)nt|(u)int)(?=\d)/g, "$1$2$3").replace(" -> ", " → ");
 
 export const duration = orUnknown((seconds) => {
   if (seconds < 59.5) return `${seconds < 0.005 ? 0 : significant(seconds, seconds < 0.1 ? 1 : 2)}\u00a0s`;
@@ -37,7 +44,11 @@ export const duration = orUnknown((seconds) => {
 });
 
 export const ago = orUnknown((seconds) => {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([least]) => seconds >= least) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([least]) => seconds >= least) ?? [1, "s"];
   return seconds < 1 ? "just now" : `${Math.floor(seconds / size)}\u00a0${unit} ago`;
 });
 

@@ -77,8 +77,9 @@ async function refresh() {
   // The server that comes back may have another database.
   if (error) forgetAnswers();
   if (error && !(error instanceof ApiError)) reportError(error);
-  // A sign-in form waits for its user, and does not fill the server's log with refusals.
-  if (error?.status !== 401 && !document.hidden) {
+  // What was refused would be refused again, and would fill the server's log.
+  const wasRefused = error?.status >= 400 && error.status < 500;
+  if (!wasRefused && !document.hidden) {
     const isLive = error ? error.isOutage : shown.page.isLive?.(data);
     timer = setTimeout(refresh, 1000 * (isLive ? LIVE_SECONDS : IDLE_SECONDS));
   }

@@ -37,15 +37,20 @@ function chooser([first, second]) {
 function summary(record, other) {
   const lead = ratio(other.latency_us, record.latency_us);
   return html`<div class="card">
-    <div class="title-row"><h2><a href=${recordLink(record.id)}>Record ${record.id}</a></h2>${recordBadges(record)}</div>
+    <div class="title-row">
+      <h2><a href=${recordLink(record.id)}>Record ${record.id}</a></h2>
+      ${recordBadges(record)}
+    </div>
     <div class="title-row">
       <span class="figure">${format.latency(record.latency_us)}</span>
       ${lead >= 1.005 ? badge(`${format.times(lead)} as fast`, "good") : nothing}
     </div>
     <p class="muted">
-      ${record.status === "ok"
-        ? facts(record.target, record.gflops && format.gflops(record.gflops), `noise ${format.percent(record.noise)}`)
-        : record.message}
+      ${
+        record.status === "ok"
+          ? facts(record.target, record.gflops && format.gflops(record.gflops), `noise ${format.percent(record.noise)}`)
+          : record.message
+      }
     </p>
   </div>`;
 }
@@ -55,12 +60,19 @@ function decisionsCard(records) {
   if (!rows.length) return card({ title: "Decisions", about: "Neither schedule had anything to decide." });
   const value = (text) => (text == null ? html`<span class="muted">not made</span>` : html`<code>${text}</code>`);
   const columns = [
-    ["Decision", (row) => html`<code>${row.name}</code> ${row.differs ? badge("differs", "warning") : nothing}`],
-    ...records.map((record, side) => [`Record ${record.id}`, (row) => value(row.values[side])]),
+    [
+      "Decision",
+      (row) => html`<code>${row.name}</code> ${row.differs ? badge("differs", "warning") : nothing}`,
+      "wraps",
+    ],
+    ...records.map((record, side) => [`Record ${record.id}`, (row) => value(row.values[side]), "wraps"]),
   ];
   const about = `${rows.filter((row) => row.differs).length} of ${rows.length} differ.`;
   const rowClass = (row) => (row.differs ? "differs" : nothing);
-  return card({ title: "Decisions", about }, table("Decisions", columns, rows, (row) => row.name, rowClass));
+  return card(
+    { title: "Decisions", about },
+    table("Decisions", columns, rows, (row) => row.name, rowClass),
+  );
 }
 
 export function view({ records }, query) {
@@ -75,7 +87,10 @@ export function view({ records }, query) {
   const unlike = `Record ${second.id} is of ${second.workload_name}.`;
   return html`
     ${heading({
-      trail: [["Database", link("/workloads")], [first.workload_name, workloadLink(first.workload, first.target)]],
+      trail: [
+        ["Database", link("/workloads")],
+        [first.workload_name, workloadLink(first.workload, first.target)],
+      ],
       title: title({ records }),
       actions: chooser(records),
     })}

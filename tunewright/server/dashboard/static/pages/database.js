@@ -27,7 +27,9 @@ export async function load(_, query) {
 
 /** A cell with a line for each of a workload's targets. */
 const perTarget = (line) => (workload) =>
-  workload.results.length ? workload.results.map((result) => html`<div>${line(result, workload)}</div>`) : format.UNKNOWN;
+  workload.results.length
+    ? workload.results.map((result) => html`<div>${line(result, workload)}</div>`)
+    : format.UNKNOWN;
 
 const best = (result) =>
   result.best_record == null
@@ -35,12 +37,23 @@ const best = (result) =>
     : html`<a href=${recordLink(result.best_record)}>${format.latency(result.best_latency_us)}</a>`;
 
 const COLUMNS = [
-  ["Workload", (workload) => named(workload.name, workloadLink(workload.key), workload.signature), "main"],
-  ["Target", perTarget(({ target }, { key }) => html`<a class="plain" href=${workloadLink(key, target)}>${target}</a>`)],
+  [
+    "Workload",
+    (workload) => named(workload.name, workloadLink(workload.key), format.signature(workload.signature)),
+    "main above",
+  ],
+  [
+    "Target",
+    perTarget(({ target }, { key }) => html`<a class="plain" href=${workloadLink(key, target)}>${target}</a>`),
+  ],
   ["Trials", perTarget((result) => format.count(result.trials)), "numeric minor"],
   ["Best", perTarget(best), "numeric"],
   ["Speed-up", perTarget((result) => html`<strong>${format.times(speedUp(result))}</strong>`), "numeric minor"],
-  ["Throughput", perTarget((result, { flops }) => format.gflops(gflopsOf(flops, result.best_latency_us))), "numeric minor"],
+  [
+    "Throughput",
+    perTarget((result, { flops }) => format.gflops(gflopsOf(flops, result.best_latency_us))),
+    "numeric minor",
+  ],
 ];
 
 export function view({ page, targets, operators, isFiltered }, query) {
@@ -48,21 +61,23 @@ export function view({ page, targets, operators, isFiltered }, query) {
   if (!page.items.length && !isFiltered) {
     const commands = [tuneCommand(), command("tunewright db import records.jsonl")];
     return html`${heading({ title: "Database", about })}
-      <div class="card">${empty("The database is empty", "Tune something, or import another's records.", commands)}</div>`;
+      <div class="card">${empty("The database is empty", "Tune something, or import records.", commands)}</div>`;
   }
   const records = html`<a class="button" href=${link("/records", { q: query.q, target: query.target })}>Records</a>`;
   return html`
     ${heading({ title: "Database", about, actions: [records, downloads(selectionOf(query))] })}
     <div class="card">
       ${filters(
-        textFilter("Search", "q", query, "Name, type or key"),
+        textFilter("Search", "q", query, "Name or key"),
         textFilter("Operator", "operator", query, "matmul", operators),
         textFilter("Shape", "shape", query, "512x512"),
         targetFilter(targets, query),
       )}
-      ${page.items.length
-        ? table("Workloads", COLUMNS, page.items, (workload) => workload.key)
-        : empty("No workload matches", "A shape must be the whole shape of an input or an output.")}
+      ${
+        page.items.length
+          ? table("Workloads", COLUMNS, page.items, (workload) => workload.key)
+          : empty("No workload matches", "A shape must be the whole shape of an input or an output.")
+      }
       ${pager(page, query)}
     </div>
   `;

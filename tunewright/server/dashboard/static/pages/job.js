@@ -4,7 +4,18 @@ import { gflopsOf, isActive, jobGflops, outlook, ratio, speedUp, sum, tasksBySha
 import { get, getOnce } from "../api.js";
 import * as format from "../format.js";
 import { html, nothing } from "../html.js";
-import { barWith, card, empty, facts, figures, heading, notice, switcher, when, workerCommand } from "../parts/blocks.js";
+import {
+  barWith,
+  card,
+  empty,
+  facts,
+  figures,
+  heading,
+  notice,
+  switcher,
+  when,
+  workerCommand,
+} from "../parts/blocks.js";
 import { failuresCard } from "../parts/failures.js";
 import { controls, origin, progress, stateBadge } from "../parts/job-controls.js";
 import { plot } from "../parts/plot.js";
@@ -29,10 +40,14 @@ function verdict(job, curve) {
   const lately = `The last ${format.duration(seconds)} of tuning`;
   const [tone, claim, reason] = {
     unknown: [],
-    peak: ["good", "Little is left to gain.", `It runs at ${format.percent(ofPeak)} of the target's measured peak.`],
-    improving: ["accent", "More tuning should help.", `${lately} cut the latency by ${format.percent(gain)}.`],
+    peak: ["good", "Little is left to gain.", `It runs at ${format.percent(ofPeak)} of the target's peak.`],
+    improving: ["accent", "More tuning may help.", `${lately} cut the latency by ${format.percent(gain)}.`],
     early: ["neutral", "Too early to tell.", `${format.counted(job.trials, "trial")} cannot show a trend yet.`],
-    flat: ["good", "More tuning is unlikely to help.", `${lately} gained ${gain > 0 ? format.percent(gain) : "nothing"}.`],
+    flat: [
+      "good",
+      "More tuning is unlikely to help.",
+      `${lately} gained ${gain > 0 ? format.percent(gain) : "nothing"}.`,
+    ],
   }[kind];
   return tone ? notice(tone, claim, reason) : nothing;
 }
@@ -42,7 +57,10 @@ function curveCard(job, curve, query) {
   const points = curve.map((point) => ({
     x: byTrials ? point.trials : point.seconds,
     y: point.latency_us,
-    tip: [format.latency(point.latency_us), `${format.duration(point.seconds)}, ${format.counted(point.trials, "trial")}`],
+    tip: [
+      format.latency(point.latency_us),
+      `${format.duration(point.seconds)}, ${format.counted(point.trials, "trial")}`,
+    ],
   }));
   const level = [0, points.at(-1)?.x].map((x) => ({ x, y: job.default_latency_us }));
   const chart = {
@@ -57,9 +75,17 @@ function curveCard(job, curve, query) {
       { name: isActive(job) ? "Now" : "At the end", tone: "accent", shape: "marks", points: points.slice(-1) },
     ],
   };
-  const tools = switcher("Horizontal axis", "x", [[null, "Time"], ["trials", "Trials"]], byTrials ? "trials" : null);
+  const tools = switcher(
+    "Horizontal axis",
+    "x",
+    [
+      [null, "Time"],
+      ["trials", "Trials"],
+    ],
+    byTrials ? "trials" : null,
+  );
   return card(
-    { title: "Latency as tuning went on", about: "It can rise when a lucky timing is corrected.", tools },
+    { title: "Latency as tuning went on", about: "It also moves when the leaders are timed again.", tools },
     points.length ? plot(chart) : empty("Nothing to draw yet", "The curve begins once every kernel has been timed."),
   );
 }
@@ -86,7 +112,7 @@ function timeCard(job) {
 
 function layers(task) {
   const names = task.layers.filter((name) => name !== task.name);
-  if (names.length <= FIRST_LAYERS) return names.join(", ");
+  if (names.length <= FIRST_LAYERS + 1) return names.join(", ");
   return html`<details>
     <summary>${names.slice(0, FIRST_LAYERS).join(", ")} and ${names.length - FIRST_LAYERS} more</summary>
     ${names.slice(FIRST_LAYERS).join(", ")}
@@ -97,16 +123,23 @@ function tasksCard(job, query) {
   const best = (task) =>
     task.best_record == null
       ? format.UNKNOWN
-      : html`<a href=${recordLink(task.best_record)} title="Open the best record">${format.latency(task.best_latency_us)}</a>`;
+      : html`<a href=${recordLink(task.best_record)} title="Open the best record"
+          >${format.latency(task.best_latency_us)}</a
+        >`;
   const ofPeak = (task) => ratio(gflopsOf(task.flops, task.best_latency_us), job.peak_gflops);
   const columns = [
-    ["Kernel", (task) => named(task.name, workloadLink(task.workload, job.target), task.signature, layers(task)), "main"],
+    [
+      "Kernel",
+      (task) =>
+        named(task.name, workloadLink(task.workload, job.target), format.signature(task.signature), layers(task)),
+      "main above",
+    ],
     ["Share", (task) => barWith(task.share, "Share of the latency", format.percent(task.share))],
     ["Calls", (task) => format.number(task.weight, 6), "numeric minor"],
     ["Trials", (task) => format.count(task.trials), "numeric minor"],
     ["Default", (task) => format.latency(task.default_latency_us), "numeric minor"],
     ["Best", best, "numeric"],
-    ["Speed-up", (task) => html`<strong>${format.times(speedUp(task))}</strong>`, "numeric minor"],
+    ["Speed-up", (task) => html`<strong>${format.times(speedUp(task))}</strong>`, "numeric"],
     ["Of peak", (task) => format.percent(ofPeak(task)), "numeric minor"],
   ];
   const tasks = tasksByShare(job.tasks).slice(0, query.kernels === "all" ? Infinity : FIRST_TASKS);
@@ -129,7 +162,13 @@ export function view({ job, curve, failures }, query, caller) {
       trail: [["Jobs", link("/jobs")]],
       title: job.name,
       badges: stateBadge(job),
-      about: facts(`Job ${job.id}`, job.target, format.counted(job.task_count, "kernel"), origin(job), when(job.created_at)),
+      about: facts(
+        `Job ${job.id}`,
+        job.target,
+        format.counted(job.task_count, "kernel"),
+        origin(job),
+        when(job.created_at),
+      ),
       actions: controls(job, caller),
     })}
     ${job.message ? notice(job.state === "failed" ? "bad" : "neutral", "It has ended.", job.message) : nothing}
@@ -137,10 +176,18 @@ export function view({ job, curve, failures }, query, caller) {
     ${job.waiting?.includes("tunewright worker") ? workerCommand() : nothing}
     ${isActive(job) ? html`<div class="card">${progress(job)}</div>` : nothing}
     ${figures(
-      ["Best latency", format.latency(job.best_latency_us), `default ${format.latency(job.default_latency_us)}`],
-      ["Speed-up", format.times(speedUp(job)), "over the default schedule"],
+      [
+        "Best latency",
+        format.latency(job.best_latency_us),
+        job.default_latency_us && `default ${format.latency(job.default_latency_us)}`,
+      ],
+      ["Speed-up", format.times(speedUp(job)), "over the default"],
       ["Throughput", format.gflops(speed), ofPeak && `${format.percent(ofPeak)} of the measured peak`],
-      ["Trials", format.count(job.trials), rate ? `in ${format.duration(job.seconds)}, ${format.number(rate)} a second` : ""],
+      [
+        "Trials",
+        format.count(job.trials),
+        rate ? `in ${format.duration(job.seconds)}, ${format.number(rate)} a second` : "",
+      ],
     )}
     ${verdict(job, curve)}
     <div class="split">

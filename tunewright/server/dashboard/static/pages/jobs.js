@@ -40,11 +40,15 @@ function activeCard(job, caller) {
       </div>
       ${stateBadge(job)}
     </header>
-    ${job.waiting ? notice("warning", "Waiting.", job.waiting) : nothing} ${progress(job)}
+    ${progress(job)} ${job.waiting ? notice("warning", "Waiting.", job.waiting) : nothing}
     <footer>
-      ${speedUp(job) == null
-        ? html`<p class="muted">No speed-up is known yet.</p>`
-        : html`<p><span class="figure">${format.times(speedUp(job))}</span> <span class="muted">${latencies(job)}</span></p>`}
+      ${
+        speedUp(job) == null
+          ? html`<p class="muted">No speed-up is known yet.</p>`
+          : html`<p>
+              <span class="figure">${format.times(speedUp(job))}</span> <span class="muted">${latencies(job)}</span>
+            </p>`
+      }
       <div class="actions">${controls(job, caller)}</div>
     </footer>
   </article>`;
@@ -80,21 +84,30 @@ export function view(data, query, caller) {
   const { page, active, isFiltered } = data;
   const submit = maySubmit(caller) ? html`<a class="button primary" href=${link("/jobs/new")}>New job</a>` : nothing;
   const running = active.filter((job) => job.state === "running").length;
-  const about = active.length > MOST_CARDS
-    ? `More than ${MOST_CARDS} jobs are unfinished. Filter the list by state to see them all.`
-    : running
-      ? `${format.counted(running, "job")} running.`
-      : "Nothing is running.";
+  const about =
+    active.length > MOST_CARDS
+      ? `More than ${MOST_CARDS} jobs are unfinished. Filter the list by state to see them all.`
+      : running
+        ? `${format.counted(running, "job")} running.`
+        : "Nothing is running.";
   const first = "Tune from a terminal. A run that uses this server's database appears here as it goes.";
   return html`
     ${heading({ title: "Jobs", about, actions: submit })}
-    ${active.length
-      ? html`<div class="job-cards">
-          ${repeat(active.slice(0, MOST_CARDS), (job) => job.id, (job) => activeCard(job, caller))}
+    ${
+      active.length
+        ? html`<div class="job-cards">
+          ${repeat(
+            active.slice(0, MOST_CARDS),
+            (job) => job.id,
+            (job) => activeCard(job, caller),
+          )}
         </div>`
-      : nothing}
-    ${page.items.length || isFiltered
-      ? history(data, query)
-      : html`<div class="card">${empty("No jobs yet", first, tuneCommand())}</div>`}
+        : nothing
+    }
+    ${
+      page.items.length || isFiltered
+        ? history(data, query)
+        : html`<div class="card">${empty("No jobs yet", first, tuneCommand())}</div>`
+    }
   `;
 }

@@ -33,9 +33,13 @@ function sendOperator(fields, options, budget) {
 }
 
 function sendModel({ file, dims }, options, budget) {
-  const dim = dims.replace(/\s*=\s*/g, "=").split(/[\s,;]+/).filter(Boolean);
+  const dim = dims
+    .replace(/\s*=\s*/g, "=")
+    .split(/[\s,;]+/)
+    .filter(Boolean);
   const malformed = dim.find((binding) => !/^[^=]+=\d+$/.test(binding));
-  if (malformed) throw new Error(`"${malformed}" is not a dimension and its size. Write them as batch=1, sequence=128.`);
+  if (malformed)
+    throw new Error(`"${malformed}" is not a dimension and its size. Write them as batch=1, sequence=128.`);
   const query = { ...options, ...budget, dim, name: options.name ?? file.name };
   return post("jobs/onnx", { query, body: file, idempotencyKey });
 }
@@ -109,13 +113,26 @@ function targetField(targets) {
 }
 
 export function view({ operators, targets }, query, caller) {
-  const top = heading({ trail: [["Jobs", link("/jobs")]], title: "New job", about: "Workers tune it, and the database keeps what they find." });
+  const top = heading({
+    trail: [["Jobs", link("/jobs")]],
+    title: "New job",
+    about: "Workers tune it, and the database keeps what they find.",
+  });
   if (!maySubmit(caller)) {
     const mend = command("tunewright token create NAME --role submit");
-    return html`${top}<div class="card">${empty("This token may only read", "Sign in with one that may submit.", mend)}</div>`;
+    return html`${top}
+      <div class="card">${empty("This token may only read", "Sign in with one that may submit.", mend)}</div>`;
   }
   const source = query.source === "onnx" ? "onnx" : null;
-  const tools = switcher("What to tune", "source", [[null, "Operator"], ["onnx", "ONNX model"]], source);
+  const tools = switcher(
+    "What to tune",
+    "source",
+    [
+      [null, "Operator"],
+      ["onnx", "ONNX model"],
+    ],
+    source,
+  );
   const idle = [notice("warning", "No worker is alive.", "The job will wait until one is started."), workerCommand()];
   return html`${top} ${targets.some((target) => target.live_workers) ? nothing : idle}
     <form class="split" @submit=${submit} @input=${renewKey}>

@@ -26,7 +26,10 @@ function decisionsCard(record) {
     ["Value", ([, value]) => html`<code>${spellChoice(value)}</code>`, "numeric"],
   ];
   return decisions.length
-    ? card({ title: "Decisions" }, table("Decisions", columns, decisions, ([name]) => name))
+    ? card(
+        { title: "Decisions" },
+        table("Decisions", columns, decisions, ([name]) => name),
+      )
     : card({ title: "Decisions", about: "This schedule had nothing to decide." });
 }
 
@@ -39,7 +42,10 @@ export function view({ record, result }, query) {
   const predicted = record.predicted == null ? "not predicted" : `predicted ${format.percent(record.predicted)}`;
   return html`
     ${heading({
-      trail: [["Database", link("/workloads")], [record.workload_name, workloadLink(record.workload, record.target)]],
+      trail: [
+        ["Database", link("/workloads")],
+        [record.workload_name, workloadLink(record.workload, record.target)],
+      ],
       title: `Record ${record.id}`,
       badges: [record.id === result.best_record ? badge("best", "good") : nothing, recordBadges(record)],
       about: facts(
@@ -51,14 +57,20 @@ export function view({ record, result }, query) {
       ),
       actions: [compare("default", result.default_record), compare("best", result.best_record)],
     })}
-    ${record.status === "ok"
-      ? figures(
-          ["Latency", format.latency(record.latency_us), `noise ${format.percent(record.noise)}`],
-          ["Speed-up", format.times(ratio(result.default_latency_us, record.latency_us)), "over the default schedule"],
-          ["Throughput", format.gflops(record.gflops || null), `built in ${format.latency(record.build_seconds * 1e6)}`],
-          ["Of the best speed", format.percent(ratio(result.best_latency_us, record.latency_us)), predicted],
-        )
-      : notice("bad", `${format.STATUS_NAMES[record.status] ?? record.status}.`, record.message)}
+    ${
+      record.status === "ok"
+        ? figures(
+            ["Latency", format.latency(record.latency_us), `noise ${format.percent(record.noise)}`],
+            ["Speed-up", format.times(ratio(result.default_latency_us, record.latency_us)), "over the default"],
+            [
+              "Throughput",
+              format.gflops(record.gflops || null),
+              `built in ${format.latency(record.build_seconds * 1e6)}`,
+            ],
+            ["Of the best speed", format.percent(ratio(result.best_latency_us, record.latency_us)), predicted],
+          )
+        : notice("bad", `${format.STATUS_NAMES[record.status] ?? record.status}.`, record.message)
+    }
     <div class="split">
       ${card({ title: "Schedule", tools: formSwitcher(form) }, listing("Code", codeOf(record, form)))}
       ${decisionsCard(record)}

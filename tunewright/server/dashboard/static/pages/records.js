@@ -19,7 +19,10 @@ export const section = "Database";
 export const title = () => "Records";
 
 export async function load(_, query) {
-  const [page, targets] = await Promise.all([get("records", { ...selectionOf(query), cursor: query.cursor }), allTargets()]);
+  const [page, targets] = await Promise.all([
+    get("records", { ...selectionOf(query), cursor: query.cursor }),
+    allTargets(),
+  ]);
   return { page, targets };
 }
 
@@ -49,7 +52,8 @@ const COLUMNS = [
 export function view({ page, targets }, query) {
   const trail = [["Database", link("/workloads")]];
   if (query.job) trail.push([`Job ${query.job}`, jobLink(query.job)]);
-  if (query.workload) trail.push([page.items[0]?.workload_name ?? "Workload", workloadLink(query.workload, query.target)]);
+  if (query.workload)
+    trail.push([page.items[0]?.workload_name ?? "Workload", workloadLink(query.workload, query.target)]);
   const compare = html`<a class="button primary" href=${compareLink(...ticked)}>Compare ${ticked.join(" and ")}</a>`;
   return html`
     ${heading({
@@ -64,9 +68,11 @@ export function view({ page, targets }, query) {
         choiceFilter("Outcome", "status", query, Object.entries(format.STATUS_NAMES)),
         targetFilter(targets, query),
       )}
-      ${page.items.length
-        ? table("Records", COLUMNS, page.items, (record) => record.id)
-        : empty("No record matches", "Each trial of a job leaves one.")}
+      ${
+        page.items.length
+          ? table("Records", COLUMNS, page.items, (record) => record.id)
+          : empty("No record matches", "Each trial of a job leaves one.")
+      }
       ${pager(page, query)}
     </div>
   `;

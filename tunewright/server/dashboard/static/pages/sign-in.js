@@ -20,7 +20,7 @@ export function signIn() {
   return html`<form class="card sign-in" @submit=${submit}>
     <h1>Sign in</h1>
     <p class="muted">${token() ? "The server no longer takes your token." : "This server needs a token."}</p>
-    <label><span>Token</span><input name="token" type="password" autocomplete="current-password" required /></label>
+    <label><span>Token</span><input name="token" type="password" autocomplete="off" required /></label>
     <label class="inline"><input name="remember" type="checkbox" /> Stay signed in on this browser</label>
     ${errorLine}
     <button class="primary">Sign in</button>

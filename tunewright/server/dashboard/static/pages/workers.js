@@ -36,7 +36,7 @@ const identity = (worker) =>
     <span class="detail">${facts(worker.target, format.counted(worker.cores, "core"))}</span>`;
 
 const WORKER_COLUMNS = [
-  ["Worker", identity, "main"],
+  ["Worker", identity, "main above"],
   ["Health", health],
   ["Last heartbeat", (worker) => format.ago(worker.seconds_since_seen), "numeric"],
   ["Trials a second", (worker) => format.number(worker.trials_per_second), "numeric"],
@@ -48,7 +48,7 @@ const WORKER_COLUMNS = [
 const caches = (target) => [target.l1_bytes, target.l2_bytes, target.l3_bytes].map((size) => format.bytes(size));
 
 const TARGET_COLUMNS = [
-  ["Target", ({ key, triple }) => named(key, link("/workloads", { target: key }), triple), "main"],
+  ["Target", ({ key, triple }) => named(key, link("/workloads", { target: key }), triple), "main above"],
   ["Live workers", (target) => format.count(target.live_workers), "numeric"],
   ["Caches", (target) => caches(target).join(" / "), "numeric minor"],
   ["Peak", (target) => format.gflops(target.peak_gflops), "numeric"],
@@ -62,17 +62,35 @@ export function view({ alive, hasMore, gone, targets }) {
   const none = empty("No worker is alive", "Start one on each machine that you want to tune for.", workerCommand());
   return html`
     ${heading({ title: "Workers", about: "The machines that build and time candidates." })}
-    ${alive.length
-      ? figures(
-          ["Alive", format.count(alive.length), hasMore ? "and more that are not listed" : ""],
-          ["Noisy", format.count(alive.filter(isNoisy).length), `timings spread over ${format.percent(MOST_NOISE)}`],
-          ["Trials a second", format.number(rate || null), "when all are at work"],
-          ["Targets served", format.count(new Set(alive.map((worker) => worker.target)).size), `of ${targets.length} known`],
-        )
-      : html`<div class="card">${none}</div>`}
-    ${workers.size
-      ? card({ title: "Machines", about }, table("Workers", WORKER_COLUMNS, [...workers.values()], ({ id }) => id))
-      : nothing}
-    ${targets.length ? card({ title: "Targets" }, table("Targets", TARGET_COLUMNS, targets, ({ key }) => key)) : nothing}
+    ${
+      alive.length
+        ? figures(
+            ["Alive", format.count(alive.length), hasMore ? "and more that are not listed" : "with a recent heartbeat"],
+            ["Noisy", format.count(alive.filter(isNoisy).length), `timings spread over ${format.percent(MOST_NOISE)}`],
+            ["Trials a second", format.number(rate || null), "when all are at work"],
+            [
+              "Targets served",
+              format.count(new Set(alive.map((worker) => worker.target)).size),
+              `of ${targets.length} known`,
+            ],
+          )
+        : html`<div class="card">${none}</div>`
+    }
+    ${
+      workers.size
+        ? card(
+            { title: "Machines", about },
+            table("Workers", WORKER_COLUMNS, [...workers.values()], ({ id }) => id),
+          )
+        : nothing
+    }
+    ${
+      targets.length
+        ? card(
+            { title: "Targets" },
+            table("Targets", TARGET_COLUMNS, targets, ({ key }) => key),
+          )
+        : nothing
+    }
   `;
 }

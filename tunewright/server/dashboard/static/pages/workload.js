@@ -43,14 +43,17 @@ function leadersCard({ leaders, result }) {
     html`<a href=${recordLink(record.id)}>Record ${record.id}</a>
       ${record.id === result.best_record ? badge("best", "good") : nothing} ${recordBadges(record)}`;
   const columns = [
-    ["Record", name, "main"],
+    ["Record", name, "main above"],
     ["Latency", (record) => format.latency(record.latency_us), "numeric"],
     ["Throughput", (record) => format.gflops(record.gflops || null), "numeric minor"],
     ["Noise", (record) => format.percent(record.noise), "numeric minor"],
     ["Compare", compare, "numeric"],
   ];
   const about = "A record that won when it was timed again is confirmed, and ranks above the rest.";
-  return card({ title: "Fastest records", about }, table("Fastest records", columns, leaders, (record) => record.id));
+  return card(
+    { title: "Fastest records", about },
+    table("Fastest records", columns, leaders, (record) => record.id),
+  );
 }
 
 function targetsCard({ workload, targets, result: chosen }) {
@@ -59,7 +62,11 @@ function targetsCard({ workload, targets, result: chosen }) {
   const peak = (result) => targets.find(({ key }) => key === result.target)?.peak_gflops;
   const best = ({ best_latency_us: latency }) => barWith(ratio(latency, slowest), "Latency", format.latency(latency));
   const columns = [
-    ["Target", ({ target }) => html`<a class="name" href=${workloadLink(workload.key, target)}>${target}</a>`, "main"],
+    [
+      "Target",
+      ({ target }) => html`<a class="name" href=${workloadLink(workload.key, target)}>${target}</a>`,
+      "main above",
+    ],
     ["Best latency", best],
     ["Default", (result) => format.latency(result.default_latency_us), "numeric minor"],
     ["Speed-up", (result) => format.times(speedUp(result)), "numeric minor"],
@@ -67,9 +74,14 @@ function targetsCard({ workload, targets, result: chosen }) {
     ["Of peak", (result) => format.percent(ratio(speed(result), peak(result))), "numeric"],
     ["Trials", (result) => format.count(result.trials), "numeric minor"],
   ];
-  const results = workload.results.toSorted((a, b) => (a.best_latency_us ?? Infinity) - (b.best_latency_us ?? Infinity));
+  const results = workload.results.toSorted(
+    (a, b) => (a.best_latency_us ?? Infinity) - (b.best_latency_us ?? Infinity),
+  );
   const rowClass = (result) => (result === chosen ? "chosen" : nothing);
-  return card({ title: "Across targets" }, table("Across targets", columns, results, ({ target }) => target, rowClass));
+  return card(
+    { title: "Across targets" },
+    table("Across targets", columns, results, ({ target }) => target, rowClass),
+  );
 }
 
 function tuned(data, query) {
@@ -79,11 +91,12 @@ function tuned(data, query) {
   const ofPeak = ratio(speed, target?.peak_gflops);
   const selection = { workload: workload.key, target: result.target };
   const form = chosenForm(query, "loops");
-  const open = best && html`<a href=${recordLink(best.id)}>Record ${best.id}</a>, at ${format.latency(best.latency_us)}.`;
+  const open =
+    best && html`<a href=${recordLink(best.id)}>Record ${best.id}</a>, at ${format.latency(best.latency_us)}.`;
   return html`
     ${figures(
       ["Best latency", format.latency(result.best_latency_us), `default ${format.latency(result.default_latency_us)}`],
-      ["Speed-up", format.times(speedUp(result)), "over the default schedule"],
+      ["Speed-up", format.times(speedUp(result)), "over the default"],
       workload.flops
         ? ["Throughput", format.gflops(speed), ofPeak && `${format.percent(ofPeak)} of the measured peak`]
         : ["Throughput", format.bandwidth(gflopsOf(workload.bytes, result.best_latency_us)), "of inputs and outputs"],
@@ -91,10 +104,13 @@ function tuned(data, query) {
     )}
     ${trialsCard(trials, result, html`<a class="button small" href=${link("/records", selection)}>All records</a>`)}
     <div class="halves">${rooflineCard(workload, target, result)} ${predictionCard(trials, result)}</div>
-    ${best
-      ? card({ title: "Best schedule", about: open, tools: formSwitcher(form) }, listing("Code", codeOf(best, form)))
-      : nothing}
-    ${best ? leadersCard(data) : nothing} ${failures.length ? failuresCard(failures, result.trials, selection) : nothing}
+    ${
+      best
+        ? card({ title: "Best schedule", about: open, tools: formSwitcher(form) }, listing("Code", codeOf(best, form)))
+        : nothing
+    }
+    ${best ? leadersCard(data) : nothing}
+    ${failures.length ? failuresCard(failures, result.trials, selection) : nothing}
   `;
 }
 
@@ -106,7 +122,7 @@ export function view(data, query) {
     ${heading({
       trail: [["Database", link("/workloads")]],
       title: workload.name,
-      about: facts(workload.signature, format.flops(workload.flops), format.bytes(workload.bytes)),
+      about: facts(format.signature(workload.signature), format.flops(workload.flops), format.bytes(workload.bytes)),
       actions: choices.length ? switcher("Target", "target", choices, result?.target) : nothing,
     })}
     ${result ? tuned(data, query) : html`<div class="card">${untried}</div>`}

@@ -53,7 +53,8 @@ export const withCode = (text) => text.split("`").map((part, index) => (index % 
 export const bar = (share, label, tone = "accent") =>
   html`<progress class="tone-${tone}" max="1" value=${share ?? 0} aria-label=${label}></progress>`;
 
-export const barWith = (share, label, text) => html`<span class="bar-with">${bar(share, label)}<span>${text}</span></span>`;
+export const barWith = (share, label, text) =>
+  html`<span class="bar-with">${bar(share, label)}<span>${text}</span></span>`;
 
 export function when(timestamp) {
   const date = new Date(timestamp);
@@ -73,7 +74,11 @@ export function copyButton(text) {
   return navigator.clipboard ? html`<button type="button" class="small" @click=${copy}>Copy</button>` : nothing;
 }
 
-export const command = (text) => html`<div class="command"><code>${text}</code>${copyButton(text)}</div>`;
+/** Each word is a box, so that a line does not break between an option and its dashes. */
+export function command(text) {
+  const words = text.split(" ").map((word, index) => html`${index ? " " : ""}<span>${word}</span>`);
+  return html`<div class="command"><code>${words}</code>${copyButton(text)}</div>`;
+}
 
 export const workerCommand = () =>
   command(`tunewright worker --server ${new URL(".", location.href).href.replace(/\/$/, "")}`);

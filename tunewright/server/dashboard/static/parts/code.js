@@ -8,8 +8,10 @@ const FORMS = { trace: "Trace", loops: "Loops", llvm: "LLVM IR", assembly: "Asse
 const MOST_LINES = 5000;
 const TOKEN = new RegExp(
   [
-    /(?<comment>(?:^|\s)(?:# |; |\/\/).*)/,
-    /\b(?<keyword>program|temporary|block|for|in|if|else|parallel|vectorized|unrolled|define|call|ret|br|v?fn?m(?:add|sub|la)\w*)\b/,
+    // Two slashes are a comment in Arm assembly, and a division in loops.
+    /(?<comment>(?:^|\s)(?:# |; |\/\/ (?![\d(-])).*)/,
+    /\b(?<keyword>program|prepared|temporary|block|for|in|if|parallel|vectorized|unrolled|define|call|br)(?=[ (])/,
+    /\b(?<multiplyAdd>v?fn?m(?:add|sub|la)\w*)/,
     /(?<![\w.%])(?<number>\d+(?:\.\d+)?)\b/,
   ]
     .map((part) => part.source)

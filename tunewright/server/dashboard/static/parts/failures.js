@@ -22,6 +22,8 @@ export function failuresCard(causes, trials, selection) {
       </div>
       <ul>${messages.map(message)}</ul>
     </div>`;
-  const about = failed ? `${format.count(failed)} of ${format.counted(trials, "trial")} failed.` : "No trial has failed.";
+  const about = failed
+    ? `${format.count(failed)} of ${format.counted(trials, "trial")} failed.`
+    : "No trial has failed.";
   return card({ title: "Failures", about }, causes.map(cause));
 }

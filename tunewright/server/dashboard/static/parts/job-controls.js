@@ -28,7 +28,9 @@ export function progress(job) {
     <div class="muted">
       ${facts(
         format.percent(job.progress),
-        trials ? `${format.count(job.trials)} of ${format.counted(trials, "trial")}` : format.counted(job.trials, "trial"),
+        trials
+          ? `${format.count(job.trials)} of ${format.counted(trials, "trial")}`
+          : format.counted(job.trials, "trial"),
         seconds && `${format.duration(job.seconds)} of ${format.duration(seconds)}`,
       )}
       <span>${job.seconds_left == null ? nothing : `${format.duration(job.seconds_left)} left`}</span>

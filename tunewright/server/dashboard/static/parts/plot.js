@@ -105,7 +105,10 @@ class Plot extends HTMLElement {
       distr: this.#chart[name].log ? 3 : 1,
       range: () =>
         this.#zoom?.[name] ??
-        extent(this.#chart[name], this.#chart.series.flatMap(({ points }) => points.map((point) => point[name]))),
+        extent(
+          this.#chart[name],
+          this.#chart.series.flatMap(({ points }) => points.map((point) => point[name])),
+        ),
     });
     const axis = (name, size, spacing) => ({
       ...{ scale: name, size, font: FONT, stroke: ink, label: this.#chart[name].title, labelFont: FONT, labelSize: 18 },
@@ -124,7 +127,10 @@ class Plot extends HTMLElement {
         ...{ shape, paths, fill: colour, alpha: shape === "dots" ? 0.6 : 1, width: shape === "dashed" ? 1.5 : 2 },
         stroke: shape === "marks" ? () => style(".plot-tip").backgroundColor : colour,
         dash: shape === "dashed" ? [5 * uPlot.pxRatio, 4 * uPlot.pxRatio] : [],
-        facets: [{ scale: "x", auto: true }, { scale: "y", auto: true }],
+        facets: [
+          { scale: "x", auto: true },
+          { scale: "y", auto: true },
+        ],
       };
     };
     return {
@@ -161,7 +167,10 @@ class Plot extends HTMLElement {
   /** In pixels from the corner of the area. */
   #place({ x, y }) {
     const { left, top } = this.#drawing.bbox;
-    return [left / uPlot.pxRatio + this.#drawing.valToPos(x, "x"), top / uPlot.pxRatio + this.#drawing.valToPos(y, "y")];
+    return [
+      left / uPlot.pxRatio + this.#drawing.valToPos(x, "x"),
+      top / uPlot.pxRatio + this.#drawing.valToPos(y, "y"),
+    ];
   }
 
   /** The points in view that can be pointed at, from left to right. */
@@ -199,11 +208,13 @@ class Plot extends HTMLElement {
 
   #takeKey = (event) => {
     const points = this.#reachable();
-    const isPointed = ({ x, y, link }) => x === this.#pointed?.x && y === this.#pointed.y && link === this.#pointed.link;
+    const isPointed = ({ x, y, link }) =>
+      x === this.#pointed?.x && y === this.#pointed.y && link === this.#pointed.link;
     const index = points.findLastIndex(isPointed);
     const action = {
       ArrowRight: () => this.#point(points[Math.min(index + 1, points.length - 1)]),
-      ArrowLeft: () => this.#point(points[index < 0 ? points.length - 1 : Math.max(points.findIndex(isPointed) - 1, 0)]),
+      ArrowLeft: () =>
+        this.#point(points[index < 0 ? points.length - 1 : Math.max(points.findIndex(isPointed) - 1, 0)]),
       Home: () => this.#point(points[0]),
       End: () => this.#point(points.at(-1)),
       Enter: this.#open,
@@ -248,7 +259,6 @@ class Plot extends HTMLElement {
     `;
     render(view, this);
   }
-
 }
 
 customElements.define("data-plot", Plot);

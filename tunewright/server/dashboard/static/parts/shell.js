@@ -34,11 +34,13 @@ export function shell(section, caller, outage, body) {
           <button class="quiet" @click=${changeTheme}>Theme: ${theme()}</button>
         </div>
       </div>
-      ${outage
-        ? html`<p class="outage" role="alert">
+      ${
+        outage
+          ? html`<p class="outage" role="alert">
             <strong>${outage.message}</strong> What is shown may be out of date. This page keeps trying.
           </p>`
-        : nothing}
+          : nothing
+      }
     </header>
     <main tabindex="-1" class=${outage ? "stale" : nothing}>${body}</main>
   `;

@@ -5,14 +5,16 @@ import { amend, changed } from "../route.js";
 
 /**
  * A column is [heading, cell of a row, classes]. The classes: `numeric`, `main` for the one that takes the spare
- * width, and `minor` for one that a narrow window leaves out. Rows keep their elements by `key`, so the focus stays
- * on its row when another arrives above it.
+ * width, `minor` for one that a narrow window leaves out, and `above` for one that it sets over the others.
+ * Rows keep their elements by `key`, so the focus stays on its row when another arrives above it.
  */
 export function table(label, columns, rows, key, rowClass = () => nothing) {
   const head = ([text, , classes]) => html`<th scope="col" class=${classes ?? nothing}>${text}</th>`;
+  const cell = ([text, content, classes], row) =>
+    html`<td class=${classes ?? nothing} data-heading=${text}>${content(row)}</td>`;
   const line = (row) =>
     html`<tr class=${rowClass(row)}>
-      ${columns.map(([, cell, classes]) => html`<td class=${classes ?? nothing}>${cell(row)}</td>`)}
+      ${columns.map((column) => cell(column, row))}
     </tr>`;
   return html`<div class="scroller">
     <table aria-label=${label}>
@@ -25,13 +27,14 @@ export function table(label, columns, rows, key, rowClass = () => nothing) {
 /** A cell of a link, and lines of detail under it. */
 export const named = (text, address, ...details) =>
   html`<a class="name" href=${address} title=${text}>${text}</a>
-    ${details.filter(Boolean).map((detail) => html`<span class="detail">${detail}</span>`)}`;
+    ${details.filter(Boolean).map((detail) => html`<div class="detail">${detail}</div>`)}`;
 
 export function pager(page, query) {
   if (!page.next && !query.cursor) return nothing;
+  const button = (text, cursor) =>
+    html`<a class="button" href=${changed({ cursor })} @click=${() => scrollTo(0, 0)}>${text}</a>`;
   return html`<nav class="pager" aria-label="Pages">
-    ${query.cursor ? html`<a class="button" href=${changed({ cursor: null })}>Newest</a>` : nothing}
-    ${page.next ? html`<a class="button" href=${changed({ cursor: page.next })}>Older</a>` : nothing}
+    ${query.cursor ? button("Newest", null) : nothing} ${page.next ? button("Older", page.next) : nothing}
   </nav>`;
 }
 
@@ -65,4 +68,9 @@ export function choiceFilter(label, name, query, choices) {
 }
 
 export const targetFilter = (targets, query) =>
-  choiceFilter("Target", "target", query, targets.map(({ key }) => [key, key]));
+  choiceFilter(
+    "Target",
+    "target",
+    query,
+    targets.map(({ key }) => [key, key]),
+  );

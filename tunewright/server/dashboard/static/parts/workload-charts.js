@@ -1,6 +1,6 @@
 // The three charts of a workload: its trials, its roofline, and the cost model's record.
 
-import { gflopsOf, rankCorrelation, ratio, roofline } from "../analysis.js";
+import { gflopsOf, isQuantized, rankCorrelation, ratio, roofline } from "../analysis.js";
 import * as format from "../format.js";
 import { recordLink } from "../route.js";
 import { card, empty } from "./blocks.js";
@@ -14,7 +14,12 @@ const trialTip = (trial) => [
 ];
 
 export function trialsCard({ total, points: trials }, result, tools) {
-  const dot = (trial, y = trial.latency_us) => ({ x: trial.number, y, tip: trialTip(trial), link: recordLink(trial.record) });
+  const dot = (trial, y = trial.latency_us) => ({
+    x: trial.number,
+    y,
+    tip: trialTip(trial),
+    link: recordLink(trial.record),
+  });
   const ran = trials.filter((trial) => trial.latency_us > 0);
   const ceiling = 1.15 * Math.max(...ran.map((trial) => trial.latency_us));
   const only = (id) => ran.filter((trial) => trial.record === id).map((trial) => dot(trial));
@@ -53,8 +58,13 @@ function rooflineChart(workload, target, result, { intensity, ridge }) {
     x: { title: "FLOP for each byte of input and output", format: format.number, log: true, margin: 0 },
     y: { title: "GFLOP/s", format: format.number, log: true, margin: 0.1 },
     series: [
-      roof(`Memory ${format.bandwidth(target.bandwidth_gbs)}`, "neutral", { x: left, y: left * target.bandwidth_gbs }, corner),
-      roof(`Peak ${format.gflops(target.peak_gflops)}`, "accent", corner, { ...corner, x: right }),
+      roof(
+        `Memory ${format.bandwidth(target.bandwidth_gbs)}`,
+        "neutral",
+        { x: left, y: left * target.bandwidth_gbs },
+        corner,
+      ),
+      roof(`float32 peak ${format.gflops(target.peak_gflops)}`, "accent", corner, { ...corner, x: right }),
       mark("Default", "warning", result.default_latency_us, result.default_record),
       mark("Best", "good", result.best_latency_us, result.best_record),
     ],
@@ -70,8 +80,11 @@ export function rooflineCard(workload, target, result) {
     return card({ title: "Roofline" }, empty("No roofline", reason));
   }
   const reached = ratio(gflopsOf(workload.flops, result.best_latency_us), limits.roof);
-  const cached = reached > 1 && limits.bound === "memory" ? ", as its data stay in cache" : "";
-  const standing = reached ? ` The best reaches ${format.percent(reached)} of that roof${cached}.` : "";
+  const excuse =
+    limits.bound === "memory"
+      ? reached > 1 && ", as its data stay in cache"
+      : isQuantized(workload) && ", which is float32's";
+  const standing = reached ? ` The best reaches ${format.percent(reached)} of that roof${excuse || ""}.` : "";
   const about = `Bound by ${limits.bound === "memory" ? "memory" : "arithmetic"}.${standing}`;
   return card({ title: "Roofline", about }, plot(rooflineChart(workload, target, result, limits)));
 }
@@ -90,7 +103,10 @@ export function predictionCard({ points: trials }, result) {
   const [xs, ys] = [points.map(({ x }) => x), points.map(({ y }) => y)];
   const diagonal = [Math.min(...xs, ...ys), Math.max(...xs, ...ys)].map((value) => ({ x: value, y: value }));
   const correlation = points.length < FEWEST_PREDICTIONS ? null : rankCorrelation(xs, ys);
-  const score = correlation == null ? "" : ` Rank correlation ${correlation.toFixed(2)} over ${format.count(points.length)}.`;
+  const score =
+    correlation == null
+      ? ""
+      : ` Rank correlation ${correlation.toFixed(2)} over ${format.counted(points.length, "trial")}.`;
   const share = (value) => `${format.number(100 * value)}%`;
   const chart = {
     label: "Predicted against measured speed",

@@ -1,8 +1,9 @@
-"""Whole models against ONNX Runtime, and how compiling scales with a graph's size.
+"""Whole models against ONNX Runtime and LiteRT, and how compiling scales with a graph's size.
 
     python benchmarks/peers/models.py MODELS      # exports minilm, resnet50 and flan_t5
     hf download Xenova/all-MiniLM-L6-v2 onnx/model.onnx --local-dir XENOVA
     python benchmarks/models.py MODELS/*.onnx XENOVA/onnx/model.onnx [--tune SECONDS]
+    python benchmarks/models.py FOLDER            # its .tflite files against LiteRT, on one thread, tuned for 60 s each
     python benchmarks/models.py --scaling
 
 Each system runs in its own process, one at a time. They alternate, and each one's lowest figure counts.
@@ -20,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import tiny
 from peers.timing import median_us, sample_inputs
 
 DIMS = {"batch_size": 1, "sequence_length": 128}
@@ -162,21 +164,28 @@ def scaling(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", metavar="MODEL.onnx")
+    parser.add_argument("models", nargs="*", metavar="MODEL.onnx|FOLDER")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tune", type=float, metavar="SECONDS", help="also tune each model for this long")
+    parser.add_argument("--db", help="keep the TFLite models' records here; with --tune 0, only use them")
     parser.add_argument("--scaling", action="store_true", help="compile a graph, and one with ten times its nodes")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         name, *arguments = json.loads(options.child)
-        functions = {function.__name__: function for function in (run_ours, run_peer, compile_cost)}
+        children = (run_ours, run_peer, compile_cost, tiny.run_tiny, tiny.run_litert)
+        functions = {function.__name__: function for function in children}
         print(json.dumps(functions[name](*arguments)))
         return
     if not options.models and not options.scaling:
         parser.error("give some models, or --scaling")
     missed = []
+    for folder in [path for path in options.models if Path(path).is_dir()]:
+        options.models.remove(folder)
+        if not (paths := sorted(str(path) for path in Path(folder).iterdir() if path.suffix.lower() == ".tflite")):
+            parser.error(f"{folder} holds no .tflite files")
+        missed += tiny.compare_all(paths, options, in_child)
     if options.models:
         columns = ["Model", "ONNX Runtime, ms", "Default, ms", *["Tuned, ms"] * bool(options.tune)]
         columns += ["Error", "Compile, s", "Peak memory, MB"]

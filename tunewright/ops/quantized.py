@@ -89,11 +89,11 @@ def quantized_average_pool(
 
 
 @operator("reduction")
-def quantized_softmax(x: Tensor, *, scale: float = 0.1) -> Tensor:
-    """softmax(scale * x) along the last axis, as int8 with a scale of 1/256 and a zero point of -128."""
+def quantized_softmax(x: Tensor, *, scale: float = 0.1, axis: int = -1) -> Tensor:
+    """softmax(scale * x) along one axis, as int8 with a scale of 1/256 and a zero point of -128."""
     require_bytes(x)
     require(scale >= 0, f"the scale must not be negative, but is {scale}.")
-    rows = Rows(x.shape, [-1])
+    rows = Rows(x.shape, [axis])
     peak = rows.reduce("max", lambda at: x[at].astype("float32"), "peak")
     powers = compute(x.shape, lambda *at: exp((x[at].astype("float32") - peak[rows.row(at)]) * scale), "exp")
     total = rows.reduce("sum", powers.__getitem__, "total")

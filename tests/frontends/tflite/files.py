@@ -146,7 +146,7 @@ class Model:
         """SPLIT for a count of pieces, and SPLIT_V for a list of sizes."""
         extent, is_even = self.shape(x)[axis], isinstance(pieces, int)
         sizes = [extent // pieces] * pieces if is_even else [extent - sum(pieces) - 1 if n < 0 else n for n in pieces]
-        shapes = [np.empty(self.shape(x)).take(range(size), axis).shape for size in sizes]
+        shapes = [np.empty(self.shape(x)).take([0] * size, axis).shape for size in sizes]
         results = [self.like(x, shape) for shape in shapes]
         if is_even:
             return self.add("SPLIT", [self.constant(axis), x], results, "Split", numSplits=pieces)

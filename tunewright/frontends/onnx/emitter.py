@@ -63,11 +63,22 @@ class Origin(NamedTuple):
     attributes: Mapping[str, Any]
 
 
+class Quantized(NamedTuple):
+    """Integers that stand for `(values - zero) * scales`. Several scales run along `axis`."""
+
+    values: Value
+    scales: Array
+    zero: int
+    axis: int
+
+
 class Emitter:
     def __init__(self, name: str, limits: Limits) -> None:
         self.builder, self.limits = GraphBuilder(name), limits
         self.nodes = self.operators = self.made_elements = self.folded_steps = 0
         self._origins: dict[str, Origin] = {}
+        # By the name of a DequantizeLinear's result, what it read.
+        self.dequantized: dict[str, Quantized] = {}
 
     def origin(self, value: Value, operator: str) -> Origin | None:
         """How a value is computed, if it is by this operator."""

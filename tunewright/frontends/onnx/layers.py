@@ -75,8 +75,12 @@ def _sliding(node: Node, x: Value, window: Ints) -> dict[str, Any]:
     return attributes
 
 
+def conv_attributes(node: Node, x: Value, weight: Value) -> dict[str, Any]:
+    return _sliding(node, x, weight.shape[2:]) | {"groups": node.attribute("group")}
+
+
 def convolve(node: Node, x: Value, weight: Value, *bias: Value) -> Value:
-    return node.apply("conv", x, weight, *bias, **_sliding(node, x, weight.shape[2:]), groups=node.attribute("group"))
+    return node.apply("conv", x, weight, *bias, **conv_attributes(node, x, weight))
 
 
 @converts("Conv")

@@ -1,9 +1,13 @@
-"""Converters for quantised operators. Products are summed in int32, and scales are applied in floating point."""
+"""Converters for quantised operators. Products are summed in int32, and scales are applied in floating point.
+
+Layers with symmetric int8 weights go to the integer operators, through `integer_layers`.
+"""
 
 from __future__ import annotations
 
 from tunewright.frontends.onnx.emitter import Value
-from tunewright.frontends.onnx.layers import convolve
+from tunewright.frontends.onnx.integer_layers import describe, fold_quantized_layer, integer_sums
+from tunewright.frontends.onnx.layers import conv_attributes, convolve
 from tunewright.frontends.onnx.node import Node, Results, converts
 from tunewright.frontends.onnx.reading import HALF_TYPES, computed_type, type_name
 from tunewright.ir.dtypes import INTEGERS
@@ -53,7 +57,9 @@ def _quantize(node: Node) -> Results:
     x = node.cast(node[0], real)
     scaled = node.apply("divide", x, _spread(node, node.cast(scale, real), x))
     dtype = type_name(code) if code else zero.dtype if zero else "uint8"
-    return _saturated(node, scaled, zero and _spread(node, zero, x), dtype)
+    result = _saturated(node, scaled, zero and _spread(node, zero, x), dtype)
+    target = describe(result, scale, zero, 0)
+    return (target and fold_quantized_layer(node, x, target)) or result
 
 
 @converts("DequantizeLinear", note=_WHOLE_BYTES)
@@ -61,6 +67,8 @@ def _dequantize(node: Node) -> Results:
     x, scale, zero, code = node[0], node[1], node.optional(2), node.attribute("output_dtype")
     centred = node.cast(_centred(node, x, zero and _spread(node, zero, x)), scale.dtype)
     result = node.apply("multiply", centred, _spread(node, scale, x))
+    if not node.attribute("block_size", 0) and (source := describe(x, scale, zero, node.attribute("axis", 1))):
+        node.emitter.dequantized[result.name] = source
     return node.cast(result, computed_type(type_name(code))) if code else result
 
 
@@ -69,10 +77,20 @@ def _by_row(node: Node, parameter: Value | None) -> Value | None:
 
 
 def _integer_matmul(node: Node, a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
+    first, second = describe(a, None, a_zero, 0), describe(b, None, b_zero, 0)
+    if first and second and (sums := integer_sums(node, "matmul", {}, first, second)):
+        return sums
     return node.apply("matmul", _centred(node, a, _by_row(node, a_zero)), _centred(node, b, b_zero))
 
 
 def _integer_conv(node: Node, x: Value, x_zero: Value | None, weight: Value, zero: Value | None, *bias: Value) -> Value:
+    first, second = describe(x, None, x_zero, 0), describe(weight, None, zero, 0)
+    if (
+        first
+        and second
+        and (sums := integer_sums(node, "conv", conv_attributes(node, x, weight), first, second, *bias))
+    ):
+        return sums
     centred = _centred(node, weight, zero and node.along(zero, 0, weight.rank))
     return convolve(node, _centred(node, x, x_zero and node.reshape(x_zero, ())), centred, *bias)
 

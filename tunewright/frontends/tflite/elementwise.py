@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from tunewright.frontends.fixed_point import BYTE_SPAN, fixed_point
 from tunewright.frontends.tflite import tables
 from tunewright.frontends.tflite.node import Node, Results, Value, converts
@@ -43,11 +41,10 @@ def _binary(node: Node) -> Results:
     if not is_quantized(x):
         return limited(node, node.apply(operator, x, y), fused_limits(node))
     require(operator in ("add", "subtract", "multiply"), "it is not supported for quantised tensors.")
-    first, second, target = (per_tensor(side).scale for side in (x, y, node.result))
+    first, second, target = per_tensor(x).scale, per_tensor(y).scale, per_tensor(node.result).scale
     if operator == "multiply":
-        factor = float(np.float32(first) * np.float32(second) / np.float32(target))
         product = node.apply(operator, widened(node, x), widened(node, y))
-        return narrowed(node, product, fixed_point(factor), BYTE_SPAN**2, fused_limits(node))
+        return narrowed(node, product, fixed_point(first * second / target), BYTE_SPAN**2, fused_limits(node))
 
     common, largest = 2 * max(first, second), BYTE_SPAN << SUM_BITS
 

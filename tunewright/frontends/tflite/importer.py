@@ -83,7 +83,7 @@ class _Importer:
         if self.unknown.intersection(stored.inputs):
             self.unknown.update(stored.outputs)
             return
-        given = [tensor and self.value(tensor) for tensor in stored.inputs]
+        given = [self.value(tensor) if tensor else None for tensor in stored.inputs]
         for tensor in stored.outputs:
             _require_usable(tensor)
         converted = CONVERTERS[stored.operator](Node(name, stored, given, self.builder))

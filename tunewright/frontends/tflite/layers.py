@@ -100,8 +100,10 @@ def _fully_connected(node: Node) -> Results:
     x, weight = node[0], node[1]
     require(not node.option("WeightsFormat"), "shuffled weights are not supported.")
     require(weight.rank == 2, f"the weight needs 2 dimensions, but has the shape {list(weight.shape)}.")
-    rows = x if node.option("KeepNumDims") else node.reshape(x, (-1, weight.shape[1]))
-    return _layer(node, "dense", rows, weight, 0)
+    # Reshaping afterwards, where that is possible, lets a slice in front fuse into the layer.
+    rows = x if x.shape[-1:] == weight.shape[1:] else node.reshape(x, (-1, weight.shape[1]))
+    result = _layer(node, "dense", rows, weight, 0)
+    return result if node.option("KeepNumDims") else node.reshape(result, (math.prod(rows.shape[:-1]), weight.shape[0]))
 
 
 @converts("BATCH_MATMUL")

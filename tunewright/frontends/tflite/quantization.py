@@ -91,7 +91,7 @@ def narrowed(
 
 def rescaled(node: Node, x: Value, limits: Limits = UNLIMITED) -> Value:
     """The same real numbers with the scale, zero point and type of the node's result."""
-    source, target = (per_tensor(side, allow_unsigned=True) for side in (x, node.result))
+    source, target = per_tensor(x, allow_unsigned=True), per_tensor(node.result, allow_unsigned=True)
     if (x.dtype, source.scale, source.zero) == (node.result.dtype, target.scale, target.zero):
         return limited(node, x, limits)
     return narrowed(node, widened(node, x), fixed_point(source.scale / target.scale), BYTE_SPAN, limits)
@@ -100,7 +100,7 @@ def rescaled(node: Node, x: Value, limits: Limits = UNLIMITED) -> Value:
 def require_same_scale(node: Node, *inputs: Value) -> None:
     """For operators that work on the stored integers."""
     if node.result.quantization and is_quantized(node.result):
-        sides = (per_tensor(side, allow_unsigned=True) for side in (node.result, *inputs))
+        sides = [per_tensor(node.result, allow_unsigned=True), *(per_tensor(x, allow_unsigned=True) for x in inputs)]
         require(
             len({(side.scale, side.zero) for side in sides}) == 1,
             "its inputs and its result must have the same scale and zero point.",

@@ -22,15 +22,15 @@ _INT16 = (-(2**15), 2**15 - 1)
 
 def table_of(operator: str, attributes: Mapping[str, Any], source: Quantization, result: StoredTensor) -> Array:
     steps, target = np.arange(-128, 128) - source.zero, per_tensor(result)
-    scale, to_scale = np.float32(source.scale), np.float32(target.scale)
+    scale, ratio = np.float32(source.scale), source.scale / target.scale
     if operator == "leaky_relu":
-        slope = np.float32(attributes["alpha"])
-        below = _times(steps * int(np.sign(slope)), float(scale * abs(slope) / to_scale))
-        values = np.where(steps < 0, below, _times(steps, float(scale / to_scale)))
+        slope = attributes["alpha"]
+        below = _times(-steps if slope < 0 else steps, source.scale * abs(slope) / target.scale)
+        values = np.where(steps < 0, below, _times(steps, ratio))
     elif operator == "abs":
-        values = _times(np.abs(steps), float(scale / to_scale))
+        values = _times(np.abs(steps), ratio)
     elif operator == "hard_swish":
-        values = _hard_swish(steps, scale, to_scale)
+        values = _hard_swish(steps, scale, np.float32(target.scale))
     else:
         return quantized(evaluate_operator(operator, [steps.astype(np.float32) * scale], attributes)[0], result)
     return np.asarray(np.clip(values + target.zero, -128, 127), np.int8)
@@ -50,7 +50,7 @@ def _hard_swish(steps: Array, scale: np.float32, to_scale: np.float32) -> Array:
         return min((int(multiplier) + 2**15) >> 16, _INT16[1]), 31 - int(shift)
 
     def product(values: Array, multiplier: int) -> Array:
-        return (values * multiplier + 2**14) >> 15
+        return np.asarray((values * multiplier + 2**14) >> 15)
 
     fine, fine_scale = steps * 128, scale / np.float32(128)
     multiplier, power = short(fine_scale / np.float32(3 / 2**15))

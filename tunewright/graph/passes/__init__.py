@@ -9,6 +9,7 @@ from tunewright.graph.passes.fold_batch_norm import fold_batch_norm
 from tunewright.graph.passes.fold_constants import fold_constants
 from tunewright.graph.passes.merge_duplicates import merge_duplicates
 from tunewright.graph.passes.remove_dead_nodes import remove_dead_nodes
+from tunewright.graph.passes.separate_slices import separate_slices
 from tunewright.graph.passes.sink_reshapes import sink_reshapes
 
 _ORDER = (
@@ -20,6 +21,7 @@ _ORDER = (
     sink_reshapes,
     fold_constants,
     merge_duplicates,
+    separate_slices,
 )
 
 

@@ -17,7 +17,8 @@ from tunewright.graph.graph import Graph, Node
 MAX_NODES = 32
 
 Form = Literal["map", "rows", "contraction", "pool", "attention", "alone"]
-_ROW_OPERATORS = ("softmax", "log_softmax", "layer_norm", "rms_norm", "argmax", "argmin")
+_ROW_OPERATORS = ("softmax", "log_softmax", "quantized_softmax", "layer_norm", "rms_norm", "argmax", "argmin")
+_CONVOLUTIONS = ("conv", "quantized_conv")
 
 
 @dataclass(eq=False)
@@ -192,7 +193,7 @@ class _Fuser:
 
     def pads_for(self, node: Node, reader: Group) -> bool:
         """Padding in front of a window is what the window's own padding would be."""
-        has_window = reader.anchor is not None and (reader.form == "pool" or reader.anchor.operator == "conv")
+        has_window = reader.form == "pool" or (reader.anchor is not None and reader.anchor.operator in _CONVOLUTIONS)
         return has_window and node.operator == "pad" and node.attribute("mode") == "constant"
 
     def scales(self, node: Node) -> bool:

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from onnx.helper import make_node
+
+import tunewright as tw
+from tests.frontends.models import evaluate_graph, make_model, run_onnxruntime
+from tests.graph.models import kernel_operators
+from tunewright.frontends import load
+
+CONV, MATRIX = (6, 4, 3, 3), (6, 20)
+
+
+def layer_model(nodes, x_shape, w_shape, *, dtype="int8", axis=None, channels=6, **changed):
+    """`nodes` make "real" from the dequantised "a", "b" and "c". With an `axis`, the weight has many scales."""
+    rng, zero = np.random.default_rng(0), np.array(120 if dtype == "uint8" else -9, dtype)
+    scales = rng.uniform(0.001, 0.003, () if axis is None else channels).astype(np.float32)
+    weights = {
+        "x_scale": np.float32(0.05),
+        "y_scale": np.float32(0.07),
+        "zero": zero,
+        "w": rng.integers(-127, 128, w_shape, np.int8),
+        "w_scale": scales,
+        "w_zero": np.zeros(scales.shape, np.int8),
+        "bias": rng.integers(-9000, 9000, channels, np.int32),
+        "bias_scale": scales * np.float32(0.05),
+        "low": np.float32(-1),
+        "high": np.float32(2),
+    }
+    around = [
+        make_node("DequantizeLinear", ["x", "x_scale", "zero"], ["a"]),
+        make_node("DequantizeLinear", ["w", "w_scale", "w_zero"], ["b"], axis=axis or 0),
+        make_node("DequantizeLinear", ["bias", "bias_scale"], ["c"], axis=0),
+        *nodes,
+        make_node("QuantizeLinear", ["real", "y_scale", "zero"], ["y"]),
+    ]
+    inputs = {"x": rng.integers(0, 256, x_shape).astype(dtype)}
+    return make_model(around, inputs, weights | changed), inputs
+
+
+def conv(result="real", **attributes):
+    return make_node("Conv", ["a", "b", "c"], [result], **attributes)
+
+
+def gap(model, inputs, found=None):
+    """How many results differ from ONNX Runtime's, as a share. None may be off by more than a unit."""
+    (found,), (expected,) = found or evaluate_graph(load(model), inputs), run_onnxruntime(model, inputs)
+    assert found.dtype == expected.dtype and len(np.unique(expected)) > 10
+    assert np.abs(found.astype(int) - expected).max() <= 1
+    return np.mean(found != expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    ("nodes", "x_shape", "w_shape", "axis", "operator"),
+    [
+        ([conv(pads=[1, 0, 2, 1], strides=[2, 1])], (2, 4, 7, 7), CONV, 0, "conv"),
+        ([conv(group=6)], (1, 6, 7, 7), (6, 1, 3, 3), 0, "conv"),
+        ([conv("sum"), make_node("Relu", ["sum"], ["real"])], (1, 4, 7, 7), CONV, None, "conv"),
+        ([conv("sum"), make_node("Clip", ["sum", "low", "high"], ["real"])], (1, 4, 7, 7), CONV, 0, "conv"),
+        ([make_node("Gemm", ["a", "b", "c"], ["real"], transB=1)], (30, 20), MATRIX, 0, "dense"),
+        ([make_node("MatMul", ["a", "b"], ["real"])], (3, 9, 20), (20, 6), 1, "dense"),
+        (
+            [
+                make_node("Transpose", ["b"], ["turned"], perm=[1, 0]),
+                make_node("MatMul", ["a", "turned"], ["product"]),
+                make_node("Add", ["c", "product"], ["real"]),
+            ],
+            (30, 20),
+            MATRIX,
+            0,
+            "dense",
+        ),
+    ],
+)
+def test_a_layer_between_dequantize_and_quantize_becomes_an_integer_layer(
+    nodes, x_shape, w_shape, axis, operator, dtype
+):
+    model, inputs = layer_model(nodes, x_shape, w_shape, dtype=dtype, axis=axis)
+    kernels = "+".join(kernel_operators(load(model))).split("+")
+    assert [name for name in kernels if name != "transpose"] == [f"quantized_{operator}", "requantize"]
+    assert gap(model, inputs) < 0.01
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_the_compiled_layer_agrees(dtype):
+    model, inputs = layer_model([conv(pads=[1] * 4)], (1, 4, 7, 7), CONV, dtype=dtype, axis=0)
+    assert gap(model, inputs, tw.compile(model, threads=1).run(inputs)) < 0.01
+
+
+def test_halves_round_to_even_with_scales_that_are_powers_of_two():
+    scales = {"x_scale": 2**-4, "w_scale": 2**-1, "bias_scale": 2**-5, "y_scale": 2**-2}
+    small = {"w": np.eye(20, 6, dtype=np.int8)} | {name: np.float32(value) for name, value in scales.items()}
+    model, inputs = layer_model([make_node("MatMul", ["a", "b"], ["real"])], (50, 20), (20, 6), **small)
+    assert kernel_operators(load(model))[0].startswith("quantized_dense")
+    assert gap(model, inputs) == 0
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shapes", "options"),
+    [
+        ([conv()], [(1, 4, 7, 7), CONV], {"w_zero": np.int8(3)}),
+        ([conv()], [(1, 6, 7, 7), (6, 6, 3, 3)], {"axis": 1}),
+        ([make_node("Gemm", ["a", "b", "c"], ["real"], transA=1)], [(20, 30), (20, 6)], {}),
+        ([make_node("Gemm", ["a", "b", "c"], ["real"], alpha=0.5)], [(30, 20), (20, 6)], {}),
+        # The bias runs along the image's columns, of which there are as many as channels.
+        ([conv("sum"), make_node("Add", ["sum", "c"], ["real"])], [(1, 4, 8, 8), CONV], {}),
+    ],
+)
+def test_other_layers_stay_in_floating_point(nodes, shapes, options):
+    model, inputs = layer_model(nodes, *shapes, **options)
+    assert "quantized" not in "".join(kernel_operators(load(model)))
+    assert gap(model, inputs) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("operator", "x_shape", "w_shape"), [("QLinearConv", (1, 4, 7, 7), CONV), ("QLinearMatMul", (30, 20), (20, 6))]
+)
+def test_the_operators_that_are_quantised_themselves_use_the_integer_layers(operator, x_shape, w_shape):
+    model, inputs = layer_model([], x_shape, w_shape)
+    del model.graph.node[:]
+    operands = ["x", "x_scale", "zero", "w", "w_scale", "w_zero", "y_scale", "zero"]
+    model.graph.node.append(make_node(operator, operands, ["y"]))
+    assert "quantized_" in "".join(kernel_operators(load(model)))
+    assert gap(model, inputs) < 0.01

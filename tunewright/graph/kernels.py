@@ -104,7 +104,18 @@ def _program(graph: Graph, nodes: Sequence[Node], inputs: Sequence[str], scalars
         program = build_program(given, [tensors[value] for value in nodes[-1].outputs])
     except ProgramError as error:
         raise ProgramError(f"The layer {nodes[-1].name!r} cannot be compiled. {error}") from None
+    program = _constants_ahead(program)
     return _bake(program, {tensors[value]: number for value, number in scalars.items()}) if scalars else program
+
+
+def _constants_ahead(program: Program) -> Program:
+    """Work on constants goes in front of the first reduction, as an epilogue may read only what is there by then."""
+    stages, prepared = [block.stage for block in program.blocks], program.prepared
+    first = next((n for n, stage in enumerate(stages) if stage.reducer and stage.buffer not in prepared), len(stages))
+    ordered = stages[:first] + sorted(stages[first:], key=lambda stage: stage.buffer not in prepared)
+    if ordered == stages:
+        return program
+    return program_of_stages(program.inputs, program.outputs, ordered, program.constants)
 
 
 def _bake(program: Program, numbers: Mapping[Buffer, float]) -> Program:

@@ -4,6 +4,10 @@ import pytest
 from tests.frontends.tflite.checks import assert_agrees
 from tests.frontends.tflite.files import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Model
 from tests.graph.models import kernel_operators
+from tests.harness import HOST
+from tunewright.frontends import load
+from tunewright.graph import extract_tasks
+from tunewright.rules import apply_rules
 
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "int8"])
 
@@ -80,6 +84,14 @@ def test_positions(dtype, operator, tmp_path):
 def test_softmax(dtype, beta, tmp_path):
     model = Model()
     assert_agrees(model, model.softmax(model.input((200, 10), dtype), beta), tmp_path, units=1)
+
+
+def test_the_last_step_of_a_layer_shares_the_loops_of_its_sums(dtype, tmp_path):
+    model = Model()
+    result = model.conv(model.input((1, 16, 16, 16), dtype), 32, activation=RELU)
+    (task,) = extract_tasks(load(model.save(tmp_path / "model.tflite", result)))
+    last_nest = apply_rules(task.workload.program, HOST).program.body[-1]
+    assert "conv" in [block.name for block in last_nest.blocks]
 
 
 def test_a_whole_network_in_machine_code(dtype, tmp_path):

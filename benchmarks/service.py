@@ -28,6 +28,7 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from benchmarks.service_dashboard import slowest_openings
 from benchmarks.service_data import SERIES_RECORDS, TARGETS, fill, queue_work
 from tests.database.postgres import Cluster, find_binaries
 from tests.server.harness import Fleet, eventually
@@ -127,6 +128,17 @@ def queries(fleet, options):
     yield Figure(f"a job of {large['trials']:,} trials with its plots, slowest of 3", slowest, "ms", at_most=1000)
 
 
+def dashboard(fleet, options):
+    """In Chromium with an empty cache, until the charts are painted."""
+    api = settled_server(fleet).api
+    (large,) = api.items("/v1/jobs", q="large")
+    trials = f"{large['trials']:,}"
+    views = {f"/jobs/{large['id']}": trials, f"/workloads/{api.job(large)['tasks'][0]['workload']}": f"of {trials}"}
+    job, workload = slowest_openings(api.url, views)
+    yield Figure(f"the page of a job of {trials} trials, slowest of 5", job, "ms", at_most=1000)
+    yield Figure("its workload's page, with the trials as points, slowest of 5", workload, "ms", at_most=1000)
+
+
 def ingest(fleet, options):
     """Each worker leases, reports at once and beats its heart. Batches are queued beforehand."""
     names = [uuid.uuid4().hex for _ in range(options.workers)]
@@ -221,7 +233,7 @@ def memory(fleet, options):
         yield Figure(what, max(0, 100 * (after[name] / warm[name] - 1)), "% more", at_most=10)
 
 
-PARTS = {part.__name__: part for part in (queries, ingest, responsive, rate, memory)}
+PARTS = {part.__name__: part for part in (queries, dashboard, ingest, responsive, rate, memory)}
 
 
 def parse_options():
@@ -252,7 +264,7 @@ def run_engine(engine, options, folder, stack):
 
     filled = None
     for name in options.parts or PARTS:
-        is_on_filled = name in ("fill", "queries", "ingest")
+        is_on_filled = name in ("fill", "queries", "dashboard", "ingest")
         if is_on_filled and filled is None:
             with open_database(filled := options.db or new_database()) as database:
                 print(f"{engine}: {fill(database, options.records):,} records", flush=True)

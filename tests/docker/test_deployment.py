@@ -57,6 +57,7 @@ def test_the_images_steps_and_the_compose_files_commands_tune_a_job(tmp_path, po
         for name in line.split()[:-1]:
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
     clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    clean["PIP_COMPILE"] = "0"
     clean["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{clean['PATH']}"
     installs = [
         subprocess.Popen(step.replace("/opt/tunewright", f"'{tmp_path / image}'"), shell=True, cwd=source, env=clean)
@@ -86,8 +87,8 @@ def test_the_images_steps_and_the_compose_files_commands_tune_a_job(tmp_path, po
             variables |= {"TUNEWRIGHT_DB": fleet.db} if image == "server" else {}
             program = tmp_path / image / "bin" / json.loads(instructions(image, "ENTRYPOINT")[0])[0]
             arguments = map(here, json.loads(instructions(image, "CMD")[0]))
-            daemon = fleet.start(*arguments, program=[program], **variables)
-        daemon.wait_for("The worker is ready.")
+            ready = "The server is listening." if image == "server" else "The worker is ready."
+            fleet.start(*arguments, program=[program], **variables).wait_for(ready)
         assert Api(f"http://127.0.0.1:{port}").get("/v1/jobs").status_code == 401
         api = Api(f"http://127.0.0.1:{port}", admin_token)
         job = api.submit(32, budget={"trials": 4})

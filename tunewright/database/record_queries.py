@@ -117,17 +117,17 @@ def _newest_by_workload(
     if selection.status:
         newest = newest.where(records.c.latency_us.is_not(None))
     own = (records.c.workload_id == summaries.c.workload_id, records.c.target_id == summaries.c.target_id)
-    heads = select(newest.where(*own).limit(1).scalar_subquery(), summaries.c.workload_id, summaries.c.target_id)
+    first = newest.where(*own).limit(1).scalar_subquery().label("head")
+    heads = select(first, summaries.c.workload_id, summaries.c.target_id).distinct()
+    heads = heads.order_by(first.desc().nulls_last()).limit(count)
     heads = heads.select_from(summaries.join(workloads).join(targets)).where(*selection.workload_conditions())
     for key, table in ((selection.workload, workloads), (selection.target, targets)):
         heads = heads.where(table.c.key == key) if key else heads
     newest = newest.where(records.c.workload_id == bindparam("workload"), records.c.target_id == bindparam("target"))
     newest = newest.limit(count)
     numbers: list[int] = []
-    for head, workload_id, target_id in sorted(
-        {tuple(row) for row in connection.execute(heads) if row[0]}, reverse=True
-    ):
-        if len(numbers) == count and head < numbers[-1]:
+    for head, workload_id, target_id in connection.execute(heads).all():
+        if head is None or (len(numbers) == count and head < numbers[-1]):
             break
         numbers += connection.scalars(newest, {"workload": workload_id, "target": target_id})
         numbers = sorted(numbers, reverse=True)[:count]
@@ -168,16 +168,18 @@ def best_records(
 
 def failures(connection: Connection, selection: Selection) -> list[dict[str, Any]]:
     """For each cause, the count and the commonest messages."""
-    causes = []
-    for status in FAILURES:
-        conditions = dataclasses.replace(selection, status=status).conditions(connection)
-        count = func.count().label("count")
-        query = select(records.c.message, count, func.max(records.c.id).label("record"), func.sum(func.count()).over())
-        query = query.where(*conditions).group_by(records.c.message).order_by(count.desc(), records.c.message)
-        if rows := connection.execute(query.limit(MESSAGES_PER_CAUSE)).all():
-            messages = [dict(zip(("message", "count", "record"), row[:3], strict=True)) for row in rows]
-            causes.append({"status": status, "count": int(rows[0][3]), "messages": messages})
-    return causes
+    count = func.count().label("count")
+    query = select(records.c.status, records.c.message, count, func.max(records.c.id).label("record"))
+    query = query.where(
+        *selection.conditions(connection), records.c.status.in_(FAILURES), records.c.latency_us.is_(None)
+    )
+    causes: dict[str, dict[str, Any]] = {}
+    for row in connection.execute(query.group_by(records.c.status, records.c.message).order_by(count.desc(), "record")):
+        cause = causes.setdefault(row.status, {"status": row.status, "count": 0, "messages": []})
+        cause["count"] += row._mapping["count"]
+        if len(cause["messages"]) < MESSAGES_PER_CAUSE:
+            cause["messages"].append(row._asdict())
+    return [causes[status] for status in FAILURES if status in causes]
 
 
 def trial_points(connection: Connection, selection: Selection, points: int) -> dict[str, Any]:

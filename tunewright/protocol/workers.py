@@ -78,7 +78,7 @@ class Report(LeaseId):
     results: list[Result | None] = Field(max_length=MAX_BATCH)
     """One for each candidate, in order. Null where the batch's time ran out."""
     wants_next: bool = False
-    """Lease the next batch too, if one is waiting, which saves a request and a transaction."""
+    """Lease the next batch too, if one is waiting, which saves a request."""
 
 
 class Receipt(Message):

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from sqlalchemy import Connection
 
 from tunewright.database import job_queries, workers
+from tunewright.database.schema import AnyRow
 from tunewright.protocol import Heartbeat, Lease, Page, Receipt, Registration, Renewal, Report, WorkerSummary
 from tunewright.protocol.common import KEY_PATTERN
 from tunewright.protocol.workers import MAX_WAIT_SECONDS
@@ -82,20 +83,21 @@ async def lease_batch(
     return lease or Response(status_code=204)
 
 
-@router.post("/{id}/report", response_model_exclude_unset=True, dependencies=[WORKER])
-async def report_results(service: Service, id: WorkerId, report: Report) -> Receipt:
+@router.post("/{id}/report", response_model=Receipt, response_model_exclude_unset=True, dependencies=[WORKER])
+async def report_results(service: Service, id: WorkerId, report: Report) -> Any:
     """Answered once the results are on the disk. Safe to repeat. Refused with 409 if the lease has ended."""
     measurements = [Measurement(**result.model_dump()) if result else None for result in report.results]
 
-    def store(connection: Connection) -> dict[str, Any]:
+    def store(connection: Connection) -> tuple[AnyRow, int]:
         worker = workers.find(connection, id)
-        receipt: dict[str, Any] = {
-            "stored": workers.report(connection, worker, report.batch, report.attempt, measurements)
-        }
-        if report.wants_next:
-            receipt["next"] = workers.lease(connection, worker, service.settings.lease_seconds)
-        return receipt
+        return worker, workers.report(connection, worker, report.batch, report.attempt, measurements)
 
-    receipt = await service.dispatch.write(store)
-    service.metrics.trials.inc(receipt["stored"])
-    return Receipt(**receipt)
+    worker, stored = await service.dispatch.write(store)
+    service.metrics.trials.inc(stored)
+    if not report.wants_next:
+        return {"stored": stored}
+    # In a transaction of its own, as the report's keeps the job's other workers waiting.
+    return {
+        "stored": stored,
+        "next": await service.dispatch.write(workers.lease, worker, service.settings.lease_seconds),
+    }

@@ -1,8 +1,9 @@
-"""Whole models against ONNX Runtime and LiteRT, and how compiling scales with a graph's size.
+"""Whole models against ONNX Runtime, PyTorch and LiteRT, and how compiling scales with a graph's size.
 
-    python benchmarks/peers/models.py MODELS      # exports minilm, resnet50 and flan_t5
+    python benchmarks/peers/models.py MODELS      # exports minilm, resnet50, flan_t5 and detr
     hf download Xenova/all-MiniLM-L6-v2 onnx/model.onnx --local-dir XENOVA
     python benchmarks/models.py MODELS/*.onnx XENOVA/onnx/model.onnx [--tune SECONDS]
+    python benchmarks/models.py MODELS/{minilm,flan_t5,detr}.pt2   # against PyTorch, tuned for 300 s each
     python benchmarks/models.py FOLDER            # its .tflite files against LiteRT, on one thread, tuned for 60 s each
     python benchmarks/models.py --scaling
 
@@ -21,6 +22,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytorch_models
 import tiny
 from peers.timing import median_us, sample_inputs
 
@@ -164,11 +166,11 @@ def scaling(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", metavar="MODEL.onnx|FOLDER")
+    parser.add_argument("models", nargs="*", metavar="MODEL.onnx|MODEL.pt2|FOLDER")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tune", type=float, metavar="SECONDS", help="also tune each model for this long")
-    parser.add_argument("--db", help="keep the TFLite models' records here; with --tune 0, only use them")
+    parser.add_argument("--db", help="keep the TFLite and PyTorch models' records here; with --tune 0, only use them")
     parser.add_argument("--scaling", action="store_true", help="compile a graph, and one with ten times its nodes")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -186,6 +188,9 @@ def main():
         if not (paths := sorted(str(path) for path in Path(folder).iterdir() if path.suffix.lower() == ".tflite")):
             parser.error(f"{folder} holds no .tflite files")
         missed += tiny.compare_all(paths, options, in_child)
+    if programs := [path for path in options.models if path.lower().endswith(".pt2")]:
+        options.models = [path for path in options.models if path not in programs]
+        missed += pytorch_models.compare_all(programs, options)
     if options.models:
         columns = ["Model", "ONNX Runtime, ms", "Default, ms", *["Tuned, ms"] * bool(options.tune)]
         columns += ["Error", "Compile, s", "Peak memory, MB"]

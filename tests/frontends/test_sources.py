@@ -56,7 +56,7 @@ def test_an_upload_as_bytes_or_as_a_file(tmp_path):
     [
         ("absent.onnx", "There is no file absent.onnx"),
         ("absent/model", "There is no file"),
-        ("model.pt2", "PyTorch models are not supported"),
+        ("model.pth", "torch.export.save"),
         ("model.TFLITE", "There is no file model.TFLITE"),
         (".", "is a folder"),
         ("", "No model is named"),

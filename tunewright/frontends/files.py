@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from tunewright.errors import TunewrightError
 
@@ -12,14 +15,21 @@ LFS_POINTER = b"version https://git-lfs"
 
 def read_model_file(path: Path, most_bytes: int, advice: str) -> bytes:
     """`advice` says what to do about a file of more than `most_bytes`."""
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
-            raise TunewrightError(f"{path} is {kind}. Name the model's file.")
-        if status.st_size > most_bytes:
+    with open_model_file(path) as file:
+        if path.stat().st_size > most_bytes:
             raise TunewrightError(f"{path.name} is larger than {most_bytes >> 20} MiB. {advice}")
-        return path.read_bytes()
+        return file.read()
+
+
+@contextlib.contextmanager
+def open_model_file(path: Path) -> Iterator[BinaryIO]:
+    try:
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):
+            kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
+            raise TunewrightError(f"{path} is {kind}. Name the model's file.")
+        with path.open("rb") as file:
+            yield file
     except FileNotFoundError:
         raise TunewrightError(f"There is no file {path}.") from None
     except (OSError, ValueError) as error:

@@ -18,22 +18,22 @@ from tunewright.ops import is_spec, parse_spec
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
 
-Source: TypeAlias = "str | os.PathLike[str] | ModelProto | Program | Graph"
+Source: TypeAlias = "str | os.PathLike[str] | ModelProto | ExportedProgram | Program | Graph"
 Dims = Mapping[str, int] | None
 
 MAX_PROGRAM_BYTES = 16 << 20
 
-_PYTORCH = "PyTorch models are not supported. Export the model with torch.onnx.export and load the .onnx file."
-_OTHER_FORMATS = {
-    **dict.fromkeys((".pt2", ".pt", ".pth"), _PYTORCH),
-}
+_EXPORT_IT = "Export the model with torch.export.export(model, example_inputs)"
+_OTHER_FORMATS = dict.fromkeys((".pt", ".pth"), f"{_EXPORT_IT}, and write it to a .pt2 file with torch.export.save.")
 
 
 def load(source: Source, dims: Dims = None) -> Graph:
-    """A graph from an ONNX file or `ModelProto`, a .tflite file, an operator spec, a program or its .json file.
+    """A graph from an ONNX file or `ModelProto`, a .pt2 file or `ExportedProgram`, a .tflite file, an operator spec,
+    a program or its .json file.
 
-    `dims` gives the symbolic sizes of an ONNX model's inputs their values.
+    `dims` gives the symbolic sizes of a model's inputs their values.
     """
     if isinstance(source, Graph):
         return _without_dims(source, dims)
@@ -51,11 +51,15 @@ def load(source: Source, dims: Dims = None) -> Graph:
         from tunewright.frontends.onnx import import_model
 
         return import_model(source, dims)
-    if type(source).__module__.partition(".")[0] == "torch":
-        raise TunewrightError(_PYTORCH)
+    if type(source).__name__ == "ExportedProgram":
+        from tunewright.frontends.pytorch import import_program
+
+        return import_program(source, dims)
+    if any(kind.__module__.partition(".")[0] == "torch" for kind in type(source).__mro__):
+        raise TunewrightError(f"Cannot load a {type(source).__name__}. {_EXPORT_IT}, and load the result.")
     raise TunewrightError(
-        f"Cannot load a {type(source).__name__}. Give a path to a .onnx, .tflite or .json file, an operator spec "
-        "such as 'matmul:m=512,n=512,k=512', an onnx.ModelProto or a program."
+        f"Cannot load a {type(source).__name__}. Give a path to a .onnx, .pt2, .tflite or .json file, an operator spec "
+        "such as 'matmul:m=512,n=512,k=512', an onnx.ModelProto, an ExportedProgram or a program."
     )
 
 
@@ -78,7 +82,7 @@ def unsupported_nodes(source: Source, dims: Dims = None) -> list[Unsupported]:
 
 
 def _is_file_name(text: str) -> bool:
-    return os.path.isfile(text) or text.lower().endswith((".onnx", ".tflite", ".json", *_OTHER_FORMATS))
+    return os.path.isfile(text) or text.lower().endswith((".onnx", ".pt2", ".tflite", ".json", *_OTHER_FORMATS))
 
 
 def _load_file(path: Path, dims: Dims) -> Graph:
@@ -87,6 +91,12 @@ def _load_file(path: Path, dims: Dims) -> Graph:
         raise TunewrightError(f"Cannot load {path.name}. {_OTHER_FORMATS[suffix]}")
     if suffix == ".json":
         return _without_dims(graph_of_program(_read_program(path), path.stem), dims)
+    if suffix == ".pt2":
+        if find_spec("torch") is None:
+            raise TunewrightError("Reading .pt2 files needs PyTorch: pip install 'tunewright[torch]'")
+        from tunewright.frontends.pytorch import import_program, read_program
+
+        return import_program(read_program(path), dims, name=path.stem)
     if suffix == ".tflite":
         if find_spec("tflite") is None:
             raise TunewrightError("Reading TFLite files needs the tflite package: pip install 'tunewright[tune]'")

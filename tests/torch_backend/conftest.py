@@ -1,0 +1,1 @@
+from tests.frontends.pytorch.fixtures import models, torch  # noqa: F401

@@ -1,0 +1,61 @@
+"""Converters that fill, copy or convert a whole tensor."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tunewright.frontends.pytorch.node import Node, Operand, Results, Value, converts
+from tunewright.ops.shapes import require
+
+# A larger fill stays an operator, so that it does not become a weight.
+_MOST_CONSTANT_ELEMENTS = 1 << 20
+
+
+@converts("scalar_tensor", takes_items=True)
+def _filled(node: Node, value: Operand) -> Value:
+    element = node.stored(value)
+    if element.array is None:
+        return node.broadcast(element, node.shape)
+    if math.prod(node.shape) > _MOST_CONSTANT_ELEMENTS:
+        return node.apply("full", shape=node.shape, value=element.array.item(), dtype=node.dtype)
+    return node.constant(np.broadcast_to(element.array, node.shape))
+
+
+@converts("full", "full_like", "fill.Scalar", "fill.Tensor", takes_items=True)
+def _full(node: Node, like: Any, value: Operand) -> Value:
+    return _filled(node, value)
+
+
+@converts("empty.memory_format", "empty_strided", "empty_permuted")
+def _empty(node: Node, *layout: Any) -> Value:
+    return _filled(node, 0)
+
+
+@converts("arange.start_step")
+def _arange(node: Node, start: float, end: float, step: float) -> Value:
+    return node.cast(node.constant(np.arange(node.shape[0]) * step + start))
+
+
+@converts("alias", "clone", "detach", "lift_fresh_copy", "_local_scalar_dense")
+def _same(node: Node, x: Value) -> Value:
+    return x
+
+
+@converts("_to_copy")
+def _to_copy(node: Node, x: Value) -> Value:
+    return x if node.examples[0].dtype == node.torch_dtype else node.stored(x)
+
+
+@converts("copy")
+def _copy(node: Node, old: Value, new: Value) -> Value:
+    is_same_type = node.examples[1].dtype == node.torch_dtype
+    return node.broadcast(new if is_same_type else node.stored(new), node.shape)
+
+
+@converts("native_dropout")
+def _dropout(node: Node, x: Value, p: float, train: bool | None) -> Results:
+    require(train is False or p == 0, "dropout is random in training. Call model.eval() first.")
+    return x, node.apply("full", shape=x.shape, value=True, dtype="bool")

@@ -1,0 +1,224 @@
+"""Converters for elementwise operators. Operands are cast to the type that PyTorch promotes them to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tunewright.frontends.pytorch.node import Node, Operand, Value, converts
+from tunewright.frontends.pytorch.tensors import HALVES, computed_as, type_name
+from tunewright.ir.dtypes import FLOATS
+
+_SAME_NAME = (
+    *("abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "exp", "expm1", "log", "log1p"),
+    *("mish", "reciprocal", "relu", "rsqrt", "sigmoid", "silu", "sin", "sinh", "sqrt", "tan", "tanh"),
+    *("maximum", "minimum"),
+)
+_PLAIN = {
+    **{name: name for name in _SAME_NAME},
+    "neg": "negative",
+    "hardswish": "hard_swish",
+    "bitwise_not": "not",
+    "pow.Tensor_Tensor": "pow",
+    "pow.Scalar": "pow",
+    "remainder.Scalar_Tensor": "remainder",
+    **{
+        f"{name}.{overload}": operator
+        for overload in ("Tensor", "Scalar")
+        for name, operator in {
+            "mul": "multiply",
+            "div": "divide",
+            "remainder": "remainder",
+            "fmod": "fmod",
+            "bitwise_and": "and",
+            "bitwise_or": "or",
+            "bitwise_xor": "xor",
+            "__lshift__": "shift_left",
+            "__rshift__": "shift_right",
+        }.items()
+    },
+    "bitwise_left_shift.Tensor": "shift_left",
+    "bitwise_right_shift.Tensor": "shift_right",
+}
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+_ON_BOOLS = {"add": "or", "multiply": "and", "maximum": "or", "minimum": "and"}
+
+
+def _mapped(node: Node, operator: str, *operands: Operand, dtype: str | None = None, **attributes: Any) -> Value:
+    values = [node.cast(node.compact(operand), dtype) for operand in operands]
+    chosen = _ON_BOOLS.get(operator, operator) if values[0].dtype == "bool" else operator
+    return node.broadcast(node.apply(chosen, *values, **attributes), node.shape)
+
+
+def _plain(operator: str, dtype: str | None = None) -> Callable[..., Value]:
+    return lambda node, *operands: _mapped(node, operator, *operands, dtype=dtype)
+
+
+def _comparison(operator: str) -> Callable[..., Value]:
+    def compare(node: Node, x: Value, y: Operand) -> Value:
+        # A symbolic number promotes as any number of its kind does.
+        kinds = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
+        common = torch.result_type(*(kinds.get(type(example), example) for example in node.examples))
+        if type_name(common) in HALVES and not isinstance(y, Value):
+            y = torch.tensor(y, dtype=common).item()
+        return _mapped(node, operator, x, y, dtype="uint8" if common == torch.bool else computed_as(common))
+
+    return compare
+
+
+def _rounding(operator: str) -> Callable[..., Value]:
+    return lambda node, x: node.apply(operator, x) if x.dtype in FLOATS else x
+
+
+for _name, _operator in _PLAIN.items():
+    converts(_name, takes_items=True)(_plain(_operator))
+for _name, _operator in _COMPARISONS.items():
+    converts(f"{_name}.Tensor", f"{_name}.Scalar", takes_items=True)(_comparison(_operator))
+for _name in ("and", "or", "xor", "not"):
+    converts(f"logical_{_name}")(_plain(_name, "bool"))
+for _name in ("floor", "ceil", "round"):
+    converts(_name)(_rounding(_name))
+
+
+@converts("add.Tensor", "add.Scalar", takes_items=True)
+def _add(node: Node, x: Operand, y: Operand, alpha: Operand) -> Value:
+    return _mapped(node, "add", x, y if alpha == 1 else _mapped(node, "multiply", y, alpha))
+
+
+@converts("sub.Tensor", "sub.Scalar", takes_items=True)
+def _subtract(node: Node, x: Operand, y: Operand, alpha: Operand) -> Value:
+    return _mapped(node, "subtract", x, y if alpha == 1 else _mapped(node, "multiply", y, alpha))
+
+
+@converts("trunc")
+def _trunc(node: Node, x: Value) -> Value:
+    if x.dtype not in FLOATS:
+        return x
+    return node.apply("where", node.apply("less", x, 0), node.apply("ceil", x), node.apply("floor", x))
+
+
+@converts("div.Tensor_mode", "div.Scalar_mode", takes_items=True)
+def _divide_and_round(node: Node, x: Operand, y: Operand, rounding_mode: str | None) -> Value:
+    x, y = node.cast(x), node.cast(y)
+    quotient = node.apply("divide", x, y)
+    if rounding_mode != "floor":
+        return _trunc(node, quotient) if rounding_mode else quotient
+    # As in Python, the result agrees with the remainder: 1 // 0.1 is 9, although 1 / 0.1 rounds to 10.
+    rest = node.apply("fmod", x, y)
+    signs_differ = node.apply("xor", node.apply("less", rest, 0), node.apply("less", y, 0))
+    correction = node.cast(node.apply("and", node.apply("not_equal", rest, 0), signs_differ))
+    if node.dtype not in FLOATS:
+        return node.apply("subtract", quotient, correction)
+    whole = node.apply("round", node.apply("divide", node.apply("subtract", x, rest), y))
+    return node.apply("where", node.apply("equal", y, 0), quotient, node.apply("subtract", whole, correction))
+
+
+@converts("pow.Tensor_Scalar", takes_items=True)
+def _power(node: Node, x: Value, exponent: Operand) -> Value:
+    if isinstance(exponent, Value) or node.dtype not in FLOATS:
+        return _mapped(node, "pow", x, exponent)
+    return _mapped(node, "pow_scalar", x, exponent=float(exponent))
+
+
+@converts("log2")
+def _log2(node: Node, x: Value) -> Value:
+    return _logarithm(node, x, 2)
+
+
+@converts("log10")
+def _log10(node: Node, x: Value) -> Value:
+    return _logarithm(node, x, 10)
+
+
+def _logarithm(node: Node, x: Value, base: int) -> Value:
+    """In float64, so that a power of the base gives a whole number, which models go on to floor."""
+    return node.apply("divide", node.apply("log", node.cast(x, "float64")), math.log(base))
+
+
+@converts("erfc")
+def _erfc(node: Node, x: Value) -> Value:
+    """In float64, as the difference cancels."""
+    return node.apply("subtract", 1, node.apply("erf", node.cast(x, "float64")))
+
+
+@converts("exp2")
+def _exp2(node: Node, x: Value) -> Value:
+    return _mapped(node, "pow", 2, x)
+
+
+@converts("sign")
+def _sign(node: Node, x: Value) -> Value:
+    """The sign of NaN is 0 in PyTorch."""
+    if x.dtype == "bool":
+        return x
+    return node.apply("subtract", node.cast(node.apply("greater", x, 0)), node.cast(node.apply("less", x, 0)))
+
+
+@converts("isnan")
+def _is_nan(node: Node, x: Value) -> Value:
+    return _mapped(node, "is_nan", x, dtype=x.dtype if x.dtype in FLOATS else "float32")
+
+
+@converts("isinf")
+def _is_inf(node: Node, x: Value) -> Value:
+    return _mapped(node, "is_inf", x, dtype=x.dtype if x.dtype in FLOATS else "float32")
+
+
+@converts("atan2")
+def _atan2(node: Node, y: Value, x: Value) -> Value:
+    def is_negative(value: Value) -> Value:
+        """The reciprocal tells the two zeros apart."""
+        return node.apply("less", node.apply("add", value, node.apply("reciprocal", value)), 0)
+
+    y, x = node.cast(y), node.cast(x)
+    rise, run = node.apply("abs", y), node.apply("abs", x)
+    # Two zeros, or two infinities, have no quotient.
+    diagonal = node.cast(node.apply("not_equal", rise, 0))
+    angle = node.apply(
+        "atan", node.apply("where", node.apply("equal", rise, run), diagonal, node.apply("divide", rise, run))
+    )
+    angle = node.apply("where", is_negative(x), node.apply("subtract", math.pi, angle), angle)
+    return node.apply("where", is_negative(y), node.apply("negative", angle), angle)
+
+
+@converts("clamp", "clamp.Tensor", "hardtanh", takes_items=True)
+def _clamp(node: Node, x: Value, low: Operand | None, high: Operand | None) -> Value:
+    raised = x if low is None else _mapped(node, "maximum", x, low)
+    return raised if high is None else _mapped(node, "minimum", raised, high)
+
+
+@converts("where.self")
+def _where(node: Node, condition: Value, x: Value, y: Value) -> Value:
+    choices = [node.cast(node.compact(choice)) for choice in (x, y)]
+    return node.broadcast(node.apply("where", node.cast(node.compact(condition), "bool"), *choices), node.shape)
+
+
+@converts("gelu")
+def _gelu(node: Node, x: Value, approximate: str) -> Value:
+    return node.apply("gelu", x, approximate=approximate == "tanh")
+
+
+@converts("leaky_relu")
+def _leaky_relu(node: Node, x: Value, slope: float) -> Value:
+    return node.apply("leaky_relu", x, alpha=float(slope))
+
+
+@converts("hardsigmoid")
+def _hard_sigmoid(node: Node, x: Value) -> Value:
+    return node.apply("hard_sigmoid", x, alpha=1 / 6, beta=0.5)
+
+
+@converts("elu")
+def _elu(node: Node, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
+    below = node.scaled(node.apply("expm1", node.scaled(x, input_scale)), alpha * scale)
+    return node.apply("where", node.apply("greater", x, 0), node.scaled(x, scale), below)

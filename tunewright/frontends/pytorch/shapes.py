@@ -1,0 +1,164 @@
+"""Converters that move elements to places that are known beforehand."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tunewright.frontends.pytorch.node import Node, Results, Value, converts
+from tunewright.ir import Array
+from tunewright.ops.shapes import Ints, require
+
+
+@converts("view", "_unsafe_view", "unsqueeze", "squeeze.dim", "squeeze.dims")
+def _reshape(node: Node, x: Value, shape: Any) -> Value:
+    return node.reshape(x, node.shape)
+
+
+@converts("expand")
+def _expand(node: Node, x: Value, shape: Ints, implicit: bool) -> Value:
+    return node.broadcast(x, node.shape)
+
+
+@converts("permute")
+def _permute(node: Node, x: Value, dims: Ints) -> Value:
+    return node.transpose(x, [x.axis(dim) for dim in dims])
+
+
+@converts("slice.Tensor")
+def _slice(node: Node, x: Value, dim: int, start: int | None, end: int | None, step: int) -> Value:
+    return node.slice(x, {x.axis(dim): range(x.shape[dim])[start:end:step]})
+
+
+@converts("select.int")
+def _select(node: Node, x: Value, dim: int, index: int) -> Value:
+    require(-x.shape[dim] <= index < x.shape[dim], f"the index {index} is outside an axis of {x.shape[dim]}.")
+    return node.take(x, x.axis(dim), index % x.shape[dim])
+
+
+@converts("flip")
+def _flip(node: Node, x: Value, dims: Ints) -> Value:
+    return node.slice(x, {x.axis(dim): range(x.shape[dim])[::-1] for dim in dims}) if x.rank else x
+
+
+@converts("split_with_sizes")
+def _split(node: Node, x: Value, sizes: Ints, dim: int) -> Results:
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [node.slice(x, {x.axis(dim): range(*ends)}) for ends in bounds]
+
+
+@converts("cat")
+def _cat(node: Node, parts: Sequence[Value], dim: int) -> Value:
+    # An empty vector may be joined to a tensor of any rank.
+    return node.concat([node.cast(part) for part in parts if part.size], dim % len(node.shape))
+
+
+@converts("repeat")
+def _repeat(node: Node, x: Value, repeats: Ints) -> Value:
+    x = node.reshape(x, (1,) * (len(repeats) - x.rank) + x.shape)
+    if all(1 in pair for pair in zip(x.shape, repeats, strict=True)):
+        return node.broadcast(x, node.shape)
+    return node.apply("tile", x, repeats=tuple(repeats))
+
+
+def _padding(mode: str) -> Callable[..., Value]:
+    def pad(node: Node, x: Value, widths: Ints, value: float = 0) -> Value:
+        """PyTorch lists the widths in pairs, from the last axis to the first."""
+        untouched, fill = (0,) * (x.rank - len(widths) // 2), node.stored(value).array
+        assert fill is not None
+        before, after = ((*untouched, *widths[side::2][::-1]) for side in (0, 1))
+        return node.apply("pad", x, before=before, after=after, mode=mode, value=fill.item())
+
+    return pad
+
+
+converts("constant_pad_nd")(_padding("constant"))
+converts(*(f"reflection_pad{rank}d" for rank in (1, 2, 3)))(_padding("reflect"))
+converts(*(f"replication_pad{rank}d" for rank in (1, 2, 3)))(_padding("edge"))
+
+
+@converts("triu")
+def _upper_triangle(node: Node, x: Value, diagonal: int) -> Value:
+    return node.apply("triangle", x, upper=True, diagonal=diagonal)
+
+
+@converts("tril")
+def _lower_triangle(node: Node, x: Value, diagonal: int) -> Value:
+    return node.apply("triangle", x, upper=False, diagonal=diagonal)
+
+
+@converts("slice_scatter")
+def _slice_scatter(node: Node, x: Value, new: Value, dim: int, start: int | None, end: int | None, step: int) -> Value:
+    axis, extent = x.axis(dim), x.shape[dim]
+    places = range(extent)[start:end:step]
+    if not places:
+        return x
+    if step == 1:
+        before, after = (node.slice(x, {axis: part}) for part in (range(places.start), range(places.stop, extent)))
+        return node.concat([part for part in (before, node.cast(new), after) if part.size], axis)
+    sources = np.arange(extent, dtype=np.int64)
+    sources[start:end:step] = extent + np.arange(len(places))
+    return node.apply("gather", node.concat([x, node.cast(new)], axis), node.constant(sources), axis=axis)
+
+
+@converts("select_scatter")
+def _select_scatter(node: Node, x: Value, new: Value, dim: int, index: int) -> Value:
+    shape, place = list(x.shape), index % x.shape[dim]
+    shape[dim] = 1
+    return _slice_scatter(node, x, node.reshape(new, shape), dim, place, place + 1, 1)
+
+
+def _numbered(x: Value, first: int = 0) -> torch.Tensor:
+    return torch.arange(first, first + x.size).reshape(x.shape)
+
+
+def _picked(node: Node, parts: Sequence[Value], numbers: Array) -> Value:
+    """The elements of `parts` by their numbers, counting through one part after another."""
+    flat = node.concat([node.reshape(node.cast(part), (part.size,)) for part in parts], 0)
+    if np.array_equal(numbers.ravel(), np.arange(flat.size)):
+        return flat
+    return node.apply("gather", flat, node.constant(numbers), axis=0)
+
+
+@converts("diagonal", "unfold")
+def _rearranged(node: Node, x: Value, *arguments: int) -> Value:
+    """PyTorch moves the elements' numbers, which shows where the elements go."""
+    return _picked(node, [x], node.target(_numbered(x), *arguments).numpy())
+
+
+@converts("diagonal_scatter")
+def _diagonal_scatter(node: Node, x: Value, new: Value, *arguments: int) -> Value:
+    return _picked(node, [x, new], node.target(_numbered(x), _numbered(new, x.size), *arguments).numpy())
+
+
+def _addresses(shape: Sequence[int], strides: Sequence[int], offset: int) -> Array:
+    places = np.indices(shape, np.int64, sparse=True)
+    return np.asarray(sum((place * stride for place, stride in zip(places, strides, strict=True)), np.int64(offset)))
+
+
+def _strided_numbers(node: Node, x: Value, shape: Ints, strides: Ints, offset: int | None) -> Array:
+    """Strides address the memory of x as PyTorch would lay it out."""
+    example = node.examples[0]
+    start = node.size_of(example.storage_offset())
+    own = _addresses(x.shape, list(map(node.size_of, example.stride())), start)
+    wanted = _addresses(shape, strides, start if offset is None else offset)
+    numbers = np.full(max(own.max(), wanted.max()) + 1, -1, np.int64)
+    numbers[own.ravel()] = np.arange(x.size)
+    require(numbers[wanted].min() >= 0, "the strides reach memory outside the tensor that they are applied to.")
+    return np.asarray(numbers[wanted])
+
+
+@converts("as_strided")
+def _as_strided(node: Node, x: Value, shape: Ints, strides: Ints, offset: int | None) -> Value:
+    return _picked(node, [x], _strided_numbers(node, x, shape, strides, offset))
+
+
+@converts("as_strided_scatter")
+def _as_strided_scatter(node: Node, x: Value, new: Value, shape: Ints, strides: Ints, offset: int | None) -> Value:
+    numbers = np.arange(x.size, dtype=np.int64)
+    numbers[_strided_numbers(node, x, shape, strides, offset).ravel()] = x.size + np.arange(new.size)
+    return _picked(node, [x, new], numbers)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def load(source: Any, dims: Mapping[str, int] | None = None) -> Graph:
-    """Read an ONNX file, an `onnx.ModelProto`, a program or its JSON file, or an operator spec.
+    """Read an ONNX or TFLite file, an `onnx.ModelProto`, a program or its JSON file, or an operator spec.
 
     `dims` binds a model's symbolic sizes, as in `{"batch": 1}`.
     """

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import math
 
-from tunewright.ir import Expr, Index, Reduction, Tensor, call, compute, minimum, reduce_axis, select, sum_over
+from tunewright.ir import Expr, Index, Reduction, Tensor, call, compute, const, minimum, reduce_axis, select, sum_over
 from tunewright.ops.convolution import window_products, with_bias
 from tunewright.ops.elementwise import cast
-from tunewright.ops.functions import exp
 from tunewright.ops.pooling import sum_pool, tap_count
 from tunewright.ops.reduction import Rows
 from tunewright.ops.registry import operator
 from tunewright.ops.requantization import require_bytes
 from tunewright.ops.shapes import Ints, require
 from tunewright.ops.window import Images, slides
+
+# Softmax sums its powers as whole multiples of 1 / SUM_UNIT, as the reference kernels do.
+SUM_UNIT = 2**19
 
 
 def _folded_bias(x: Tensor, weight: Tensor, bias: Tensor | None, zero: int) -> Tensor | None:
@@ -94,12 +96,20 @@ def quantized_softmax(x: Tensor, *, scale: float = 0.1, axis: int = -1) -> Tenso
     require_bytes(x)
     require(scale >= 0, f"the scale must not be negative, but is {scale}.")
     rows = Rows(x.shape, [axis])
-    peak = rows.reduce("max", lambda at: x[at].astype("float32"), "peak")
-    powers = compute(x.shape, lambda *at: exp((x[at].astype("float32") - peak[rows.row(at)]) * scale), "exp")
-    total = rows.reduce("sum", powers.__getitem__, "total")
+    peak = rows.reduce("max", lambda at: x[at].astype("int32"), "peak")
+
+    # No step may depend on the order of a sum, on fused multiply-adds or on an approximation of exp,
+    # or two schedules could round to different integers. So there is one factor for each bit of the distance.
+    def power(*at: Index) -> Expr:
+        distance = peak[rows.row(at)] - x[at].astype("int32")
+        factors = [select((distance & 2**bit) > 0, const(math.exp(-scale * 2**bit)), 1) for bit in range(8)]
+        return math.prod(factors[1:], start=factors[0])
+
+    powers = compute(x.shape, power, "exp")
+    total = rows.reduce("sum", lambda at: call("round", powers[at] * SUM_UNIT).astype("float64"), "total")
 
     def element(*at: Index) -> Expr:
-        steps = call("floor", powers[at] * (256 / total[rows.row(at)]) + 0.5)
-        return (minimum(steps, 255) - 128).astype("int8")
+        halves = powers[at] * (512 * SUM_UNIT / total[rows.row(at)].astype("float32"))
+        return (minimum(halves.astype("int32") + 1, 511) // 2 - 128).astype("int8")
 
     return compute(x.shape, element, "softmax")

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import tunewright as tw
+from tests.frontends.models import assert_same, evaluate_graph
 from tests.frontends.tflite.checks import assert_agrees
 from tests.frontends.tflite.files import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Model
 from tests.graph.models import kernel_operators
@@ -84,6 +86,13 @@ def test_positions(dtype, operator, tmp_path):
 def test_softmax(dtype, beta, tmp_path):
     model = Model()
     assert_agrees(model, model.softmax(model.input((200, 10), dtype), beta), tmp_path, units=1)
+
+
+def test_softmax_in_machine_code_agrees_with_numpy(dtype, tmp_path):
+    model = Model()
+    graph = assert_agrees(model, model.softmax(model.input((2000, 37), dtype)), tmp_path, units=1)
+    inputs = model.sample_inputs()
+    assert_same(tw.compile(graph, threads=1).run(inputs), evaluate_graph(graph, inputs))
 
 
 def test_the_last_step_of_a_layer_shares_the_loops_of_its_sums(dtype, tmp_path):

@@ -49,7 +49,8 @@ def _nearest(node: Node) -> Results:
 @converts("RESIZE_BILINEAR")
 def _bilinear(node: Node) -> Results:
     source, is_centred = node[0], bool(node.option("HalfPixelCenters"))
-    x = node.apply("dequantize", source) if is_quantized(source) else source
+    # An integer result has up to 28 bits before it is rounded.
+    x = node.apply("cast", source, to="float64") if is_quantized(source) else source
     for axis, extent, size in _axes(node):
         if source.dtype == "int8":
             old, new = _ratio(node, extent, size)

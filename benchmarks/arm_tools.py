@@ -53,7 +53,9 @@ def validate(path, profiles="pro_int,pro_fp", extensions="doubleround"):
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder) / "model.mlir"
         _run("tosa-translate", "--deserialize", path, "-o", text)
-        _run("tosa-opt", text, f"--tosa-attach-target={target}", "--tosa-validate", "-o", os.devnull)
+        # Profiles are checked only in the strict mode.
+        checks = "--tosa-validate=strict-op-spec-alignment validate-function-signature"
+        _run("tosa-opt", text, f"--tosa-attach-target={target}", checks, "-o", text.with_suffix(".checked"))
 
 
 def place_with_vela(path, accelerator):

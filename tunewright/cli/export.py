@@ -59,4 +59,6 @@ def _print_report(export: Export, path: Path) -> None:
             holding = f", which holds the model's {port.model_dtype}" if port.model_dtype != port.dtype else ""
             print(printable(f"{side} {port.name}: {port.dtype}{list(port.shape)}{holding}"))
     print("Operators:", ", ".join(f"{count} {name}" for name, count in export.operators.items()))
+    if export.floating_point:
+        print("The graph uses floating point. An Ethos-U NPU takes only integers, in inputs and outputs too.")
     print(printable(f"Wrote {path}: TOSA {export.version}, {format_bytes(export.size)}."))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -111,6 +112,10 @@ class Builder:
             return self.constant(x.array.reshape(shape))
         if source := self.before_reshape(x):
             return self.reshape(source, shape)
+        if earlier := self.before_transpose(x):
+            moved = [axis for axis in earlier[1] if earlier[0].shape[axis] > 1]
+            if moved == sorted(moved):  # it left the elements in their order
+                return self.reshape(earlier[0], shape)
         return self.emit("RESHAPE", [x, self.extents(shape)], shape)
 
     def before_reshape(self, x: Value) -> Value | None:
@@ -183,18 +188,24 @@ class Builder:
         if len(parts) > most:
             return self.concat([self.concat(parts[at : at + most], axis) for at in range(0, len(parts), most)], axis)
         shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+        if stored_type(parts[0].dtype) == "int16":  # of the moves, only this one needs an extension for int16
+            wide = [self.emit("CAST", [self.reinterpret(part, "int16")], part.shape, "int32") for part in parts]
+            return self.reinterpret(self.emit("CAST", [self.concat(wide, axis)], shape, "int16"), parts[0].dtype)
         return self.emit("CONCAT", parts, shape, axis=axis)
 
     def finish(self, inputs: Sequence[tuple[str, Value]], outputs: Sequence[tuple[str, Value]]) -> Module:
         """The module with these named inputs and outputs. A name that is taken gets a number."""
         names: dict[int, str] = {}
         taken: set[str] = set()
+        repeats: Counter[str] = Counter()
 
         def name(value: Value, wanted: str) -> None:
-            while not wanted or wanted in taken:
-                wanted += f"_{value.number}"
-            taken.add(wanted)
-            names[value.number] = wanted
+            chosen = wanted
+            while not chosen or chosen in taken:
+                repeats[wanted] += 1
+                chosen = f"{wanted}_{repeats[wanted] + 1}"
+            taken.add(chosen)
+            names[value.number] = chosen
 
         for wanted, value in inputs:
             name(value, wanted)

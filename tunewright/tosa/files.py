@@ -32,6 +32,7 @@ class Export(NamedTuple):
     inputs: list[FilePort]
     outputs: list[FilePort]
     operators: dict[str, int]
+    floating_point: bool
 
 
 def write_tosa(graph: Graph, path: Path) -> Export:
@@ -46,6 +47,7 @@ def write_tosa(graph: Graph, path: Path) -> Export:
         [_port(module, value) for value in module.inputs],
         [_port(module, value) for value in module.outputs],
         dict(sorted(counts.items())),
+        any("float" in value.dtype for value in (*module.inputs, *(step.result for step in module.operations))),
     )
 
 

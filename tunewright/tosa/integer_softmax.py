@@ -22,8 +22,9 @@ _NEWTON_STEPS = 3
 
 
 @lowers("quantized_softmax")
-def _softmax(b: Builder, x: Value, *, scale: float) -> Value:
-    length = x.shape[-1]
+def _softmax(b: Builder, x: Value, *, scale: float, axis: int) -> Value:
+    order = sorted(range(x.rank), key=lambda other: other == axis % x.rank)
+    x, length = b.transpose(x, order), x.shape[axis]
     require(length <= MAX_ROW, f"its rows have {length} elements, and 32-bit integers are exact enough for {MAX_ROW}.")
     rows = b.reshape(signed(b, x)[0], (1, 1, x.size // length, length))
     powers = _powers(b, rows, scale)
@@ -35,7 +36,8 @@ def _softmax(b: Builder, x: Value, *, scale: float) -> Value:
     mantissa = b.map("LOGICAL_LEFT_SHIFT", total, b.map("SUB", leading, 1))
     shares = b.map("MUL", powers, _reciprocal(b, mantissa), shift=POWER_BITS + dropped)
     steps = b.map("ARITHMETIC_RIGHT_SHIFT", shares, b.map("SUB", _BITS, leading), round=True)
-    return b.reshape(rescale(b, steps, "int8", zeros=(0, -128)), x.shape)
+    result = b.reshape(rescale(b, steps, "int8", zeros=(0, -128)), x.shape)
+    return b.transpose(result, [order.index(other) for other in range(x.rank)])
 
 
 def _powers(b: Builder, rows: Value, scale: float) -> Value:

@@ -14,6 +14,7 @@ from tunewright.tosa.builder import Builder, require
 from tunewright.tosa.casts import LONG, fits, narrowed, widened
 from tunewright.tosa.module import Value
 from tunewright.tosa.registry import lowers
+from tunewright.tosa.schema import MAX_CONCAT_OPERANDS
 
 
 def _around(b: Builder, x: Value, axis: int, *middle: int) -> Value:
@@ -129,7 +130,7 @@ def _triangle(b: Builder, x: Value, *, upper: bool, diagonal: int) -> Value:
 
 
 @lowers("gather")
-def gather(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+def _gather(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     axis %= x.rank
     extent = x.shape[axis]
     if indices.array is not None:
@@ -138,8 +139,8 @@ def gather(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     else:
         places = widened(b, indices)
         places = b.map("SELECT", b.map("GREATER", 0, places), b.map("ADD", places, extent), places)
-    if places.array is not None and places.size == 1:
-        return b.reshape(b.slice_along(x, axis, places.array.item(), 1), replaced(x.shape, axis, *indices.shape))
+    if places.array is not None and places.size <= MAX_CONCAT_OPERANDS:
+        return b.reshape(_picked(b, x, axis, places.array.ravel().tolist()), replaced(x.shape, axis, *indices.shape))
     rows = _around(b, widened(b, x) if x.dtype == "bool" else x, axis, extent)
     outer, _, inner = rows.shape
     places = b.tile(b.reshape(places, (1, places.size)), (outer, 1))
@@ -156,7 +157,7 @@ def _resample(b: Builder, x: Value, indices: Value, weights: Value, *, axis: int
     terms = [
         b.map(
             "MUL",
-            gather(b, x, b.reshape(b.slice_along(indices, 1, tap, 1), (size,)), axis=axis),
+            _gather(b, x, b.reshape(b.slice_along(indices, 1, tap, 1), (size,)), axis=axis),
             b.reshape(b.slice_along(weights, 1, tap, 1), replaced((1,) * x.rank, axis, size)),
         )
         for tap in range(taps)

@@ -1,4 +1,4 @@
-"""What TOSA 1.0 fixes: the numbers in its flatbuffer, the types that each operator takes, and the limits of level 8K."""
+"""What TOSA 1.0 fixes: the numbers in its flatbuffer, each operator's types, and the limits of level 8K."""
 
 from __future__ import annotations
 

@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 from peers.timing import median_us
 
-
 MAX_ERROR = 1e-3
 MIN_SPEED = 1.2
 MAX_TIME_OVER_ONNX = 1.1

@@ -11,6 +11,17 @@ def test_operators_match_eager(models, cases, group):
     models.assert_matches_eager(*getattr(cases, group)())
 
 
+def test_the_core_set_is_covered_but_for_what_the_manual_lists(torch):
+    from tunewright.frontends.pytorch.node import CONVERTERS
+
+    names = [name[6:].partition(".") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+    overloads = [getattr(getattr(torch.ops.aten, name), overload or "default") for name, _, overload in names]
+    core = {entry for entry in overloads if torch.Tag.core in entry.tags and not entry._schema.is_mutable}
+    left = {entry.__name__.removesuffix(".default") for entry in core - set(torch.export.default_decompositions())}
+    missing = {name for name in left - set(CONVERTERS) if not name.startswith("sym_") and "backward" not in name}
+    assert missing - {"grid_sampler_2d"} == {"_fft_c2r", "_fft_r2c", "nonzero", "rand", "randn", "randperm"}
+
+
 def test_constant_inputs_give_what_run_time_inputs_give(models, cases, torch):
     function, *inputs = cases.indexing()
     found = models.run(models.export(lambda unused: function(*inputs), torch.zeros(1)), torch.zeros(1))

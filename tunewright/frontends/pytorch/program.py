@@ -7,12 +7,11 @@ import dataclasses
 import importlib
 import logging
 import re
-import traceback
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch._decomp import get_decompositions
@@ -91,17 +90,34 @@ def read_program(path: Path) -> ExportedProgram:
         while True:
             file.seek(0)
             try:
-                with quietly():
-                    return torch.export.load(file)
+                return _load(file)
             except Exception as error:  # a damaged archive fails in any number of ways
                 _import_missing_class(error, imported, path.name)
 
 
+def _load(file: BinaryIO) -> ExportedProgram:
+    """PyTorch logs why it cannot read a file, with a traceback, and then raises an error that does not say."""
+    causes: list[BaseException] = []
+
+    def intercept(record: logging.LogRecord) -> bool:
+        if record.exc_info and record.exc_info[1]:
+            causes.append(record.exc_info[1])
+        return not record.exc_info
+
+    logger = logging.getLogger("torch.export")
+    logger.addFilter(intercept)
+    try:
+        with quietly():
+            return torch.export.load(file)
+    except RuntimeError as error:
+        raise (causes[0] if causes else error) from None
+    finally:
+        logger.removeFilter(intercept)
+
+
 def _import_missing_class(error: Exception, imported: set[str], name: str) -> None:
     """A program that takes or returns a library's own class loads only once that class is defined."""
-    missing = re.search(
-        r"Deserializing ([\w.]+)\.(\w+) in pytree is not registered", "".join(traceback.format_exception(error))
-    )
+    missing = re.search(r"Deserializing ([\w.]+)\.(\w+) in pytree is not registered", str(error))
     if not missing:
         raise TunewrightError(
             f"PyTorch {torch.__version__} cannot read {name}: {first_line(error)} Export the model again with it."
@@ -124,13 +140,8 @@ def first_line(error: Exception) -> str:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """PyTorch warns of its own deprecated internals, and logs a traceback for a file that it cannot read."""
-    logger = logging.getLogger("torch.export")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)
-            warnings.filterwarnings("ignore", "The given buffer is not writable")
-            yield
-    finally:
-        logger.disabled = was_disabled
+    """PyTorch warns of its own internals, which a user can do nothing about."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", "The given buffer is not writable")
+        yield

@@ -53,7 +53,7 @@ def _examples(module: torch.fx.GraphModule) -> dict[str, Any]:
 
 def _symbolic_sizes(module: torch.fx.GraphModule) -> dict[str, torch.SymInt]:
     """Each under the name of its input and axis."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, example in _examples(module).items():
         is_tensor = isinstance(example, torch.Tensor)
         found |= (

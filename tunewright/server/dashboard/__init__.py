@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import functools
+import hashlib
+from pathlib import Path, PurePosixPath
 
-from fastapi import FastAPI, Request, Response
-from starlette.staticfiles import StaticFiles
-from starlette.types import Scope
+from fastapi import FastAPI, HTTPException, Request, Response
 
 ASSETS = Path(__file__).with_name("static")
 
@@ -29,22 +29,31 @@ POLICY = "; ".join(
 _HEADERS = {"Content-Security-Policy": POLICY, "Referrer-Policy": "no-referrer", "Cache-Control": "no-cache"}
 # The system's own table of types may be wrong, and a browser refuses a module of the wrong type.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-
-
-class _Assets(StaticFiles):
-    async def get_response(self, path: str, scope: Scope) -> Response:
-        response = await super().get_response(path, scope)
-        response.headers.update(_HEADERS)
-        response.headers["Content-Type"] = f"{_MEDIA_TYPES.get(Path(path).suffix, 'text/plain')}; charset=utf-8"
-        return response
+_PAGE = "index.html"
 
 
 def install(app: FastAPI) -> None:
     """Serve the page at `/`. Its views are told apart after the `#`, so no other path is taken for one."""
-    assets = _Assets(directory=ASSETS)
+    for path in ("/", "/dashboard/{name:path}"):
+        app.add_route(path, _serve, include_in_schema=False)
 
-    async def page(request: Request) -> Response:
-        return await assets.get_response("index.html", request.scope)
 
-    app.add_route("/", page, include_in_schema=False)
-    app.mount("/dashboard", assets)
+@functools.cache
+def _files() -> dict[str, bytes]:
+    """A first visit asks for dozens of small files, so they are held in memory."""
+    paths = sorted(path for path in ASSETS.rglob("*") if path.is_file())
+    files = {path.relative_to(ASSETS).as_posix(): path.read_bytes() for path in paths}
+    # The browser would otherwise learn of each module only from the one that imports it.
+    links = "".join(f'<link rel="modulepreload" href="dashboard/{name}" />' for name in files if name.endswith(".js"))
+    files[_PAGE] = files[_PAGE].replace(b"</head>", f"{links}</head>".encode())
+    return files
+
+
+async def _serve(request: Request) -> Response:
+    name = request.path_params.get("name", _PAGE)
+    if (content := _files().get(name)) is None:
+        raise HTTPException(404, "The dashboard has no such file.")
+    headers = _HEADERS | {"ETag": f'"{hashlib.sha256(content).hexdigest()[:32]}"'}
+    if headers["ETag"] in request.headers.get("if-none-match", ""):
+        return Response(None, 304, headers)
+    return Response(content, 200, headers, _MEDIA_TYPES.get(PurePosixPath(name).suffix, "text/plain"))

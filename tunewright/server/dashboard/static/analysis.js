@@ -13,7 +13,7 @@ export const ratio = (dividend, divisor) => (dividend != null && divisor ? divid
 export const speedUp = (result) => ratio(result.default_latency_us, result.best_latency_us);
 export const gflopsOf = (flops, latency) => (flops ? ratio(flops / 1000, latency) : null);
 /** The peak is measured in float32, and 8-bit arithmetic can pass it. */
-export const isQuantized = (workload) => /int8\[/.test(workload.signature);
+const isQuantized = (workload) => /int8\[/.test(workload.signature);
 
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 
@@ -25,6 +25,9 @@ export function tasksByShare(tasks) {
     .map((task) => ({ ...task, share: task.best_latency_us == null ? null : ratio(cost(task), total) }))
     .sort((first, second) => cost(second) - cost(first));
 }
+
+/** It is above 1 where a schedule does less arithmetic than its workload's definition, as Winograd's does. */
+export const taskOfPeak = (task, job) => ratio(gflopsOf(task.flops, task.best_latency_us), job.peak_gflops);
 
 export function jobGflops(job) {
   return gflopsOf(sum(job.tasks.map((task) => task.weight * task.flops)), job.best_latency_us);
@@ -38,8 +41,9 @@ export function outlook(job, curve) {
   const known = curve.filter((point) => point.seconds <= half).map((point) => point.latency_us);
   const gain = 1 - (ratio(job.best_latency_us, Math.min(job.default_latency_us, ...known)) ?? 1);
   const facts = { gain, seconds: curve.at(-1).seconds - half, ofPeak: ratio(jobGflops(job), job.peak_gflops) };
-  if (facts.ofPeak >= NEAR_ROOF && !job.tasks.some(isQuantized)) return { kind: "peak", ...facts };
   if (gain >= LEAST_GAIN) return { kind: "improving", ...facts };
+  const escapesPeak = (task) => isQuantized(task) || taskOfPeak(task, job) > 1;
+  if (facts.ofPeak >= NEAR_ROOF && !job.tasks.some(escapesPeak)) return { kind: "peak", ...facts };
   return { kind: job.trials < FEWEST_TRIALS_A_TASK * job.task_count ? "early" : "flat", ...facts };
 }
 

@@ -7,7 +7,14 @@ const orUnknown =
   (value, ...rest) =>
     Number.isFinite(value) ? format(value, ...rest) : UNKNOWN;
 
-const significant = (value, digits = 3) => value.toLocaleString("en-US", { maximumSignificantDigits: digits });
+// A formatter is slow to make, and a chart has thousands of numbers.
+const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+const byDigits = [];
+
+function significant(value, digits = 3) {
+  byDigits[digits] ??= new Intl.NumberFormat("en-US", { maximumSignificantDigits: digits });
+  return byDigits[digits].format(value);
+}
 
 function scaled(value, step, units, digits = 3) {
   let unit = 0;
@@ -17,7 +24,7 @@ function scaled(value, step, units, digits = 3) {
 }
 
 export const number = orUnknown(significant);
-export const count = orUnknown((value) => value.toLocaleString("en-US", { maximumFractionDigits: 0 }));
+export const count = orUnknown((value) => whole.format(value));
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const latency = orUnknown((micros, digits) => scaled(micros * 1000, 1000, ["ns", "µs", "ms", "s"], digits));
 export const gflops = orUnknown((value) => scaled(value * 1000, 1000, ["MFLOP/s", "GFLOP/s", "TFLOP/s"]));

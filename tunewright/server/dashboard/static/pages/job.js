@@ -1,6 +1,6 @@
 // Is more tuning worth it?
 
-import { gflopsOf, isActive, jobGflops, outlook, ratio, speedUp, sum, tasksByShare } from "../analysis.js";
+import { isActive, jobGflops, outlook, ratio, speedUp, sum, taskOfPeak, tasksByShare } from "../analysis.js";
 import { get, getOnce } from "../api.js";
 import * as format from "../format.js";
 import { html, nothing } from "../html.js";
@@ -57,7 +57,7 @@ function curveCard(job, curve, query) {
   const points = curve.map((point) => ({
     x: byTrials ? point.trials : point.seconds,
     y: point.latency_us,
-    tip: [
+    tip: () => [
       format.latency(point.latency_us),
       `${format.duration(point.seconds)}, ${format.counted(point.trials, "trial")}`,
     ],
@@ -126,7 +126,6 @@ function tasksCard(job, query) {
       : html`<a href=${recordLink(task.best_record)} title="Open the best record"
           >${format.latency(task.best_latency_us)}</a
         >`;
-  const ofPeak = (task) => ratio(gflopsOf(task.flops, task.best_latency_us), job.peak_gflops);
   const columns = [
     [
       "Kernel",
@@ -140,14 +139,17 @@ function tasksCard(job, query) {
     ["Default", (task) => format.latency(task.default_latency_us), "numeric minor"],
     ["Best", best, "numeric"],
     ["Speed-up", (task) => html`<strong>${format.times(speedUp(task))}</strong>`, "numeric"],
-    ["Of peak", (task) => format.percent(ofPeak(task)), "numeric minor"],
+    ["Of peak", (task) => format.percent(taskOfPeak(task, job)), "numeric minor"],
   ];
   const tasks = tasksByShare(job.tasks).slice(0, query.kernels === "all" ? Infinity : FIRST_TASKS);
   const more = html`<p class="pager">
     <a class="button" href=${changed({ kernels: "all" })}>Show all ${format.count(job.tasks.length)}</a>
   </p>`;
   const tools = html`<a class="button small" href=${link("/records", { job: job.id })}>All records</a>`;
-  return card({ title: "Kernels", about: "By their share of the latency. A latency links to its record.", tools }, [
+  const beyond = tasks.some((task) => taskOfPeak(task, job) > 1)
+    ? " Winograd and 8-bit kernels can pass the peak."
+    : "";
+  return card({ title: "Kernels", about: `By their share of the latency.${beyond}`, tools }, [
     table("Kernels", columns, tasks, (task) => task.workload),
     tasks.length < job.tasks.length ? more : nothing,
   ]);

@@ -2,7 +2,8 @@
 //
 // A chart is { label, x, y, series }. An axis is { title, format } and any of log, from, margin, whole and clock.
 // A series is { name, tone, shape, points }, where the shape is line, dashed, steps, dots or marks.
-// A point is { x, y }, with `tip` (lines of text) if it can be pointed at, and `link` if it can be opened.
+// A point is { x, y }, with `tip` (a function that gives lines of text) if it can be pointed at,
+// and `link` if it can be opened.
 
 import { html, nothing, render } from "../html.js";
 import { go } from "../route.js";
@@ -249,7 +250,7 @@ class Plot extends HTMLElement {
         <div class="plot-canvas"></div>
         <div class="plot-ring" ?hidden=${!point} .style=${place}></div>
         <div class="plot-tip ${side} ${point ? "" : "idle"}" aria-live="polite" .style=${place}>
-          ${point?.tip.map((text) => html`<div>${text}</div>`)}
+          ${point?.tip().map((text) => html`<div>${text}</div>`)}
         </div>
       </div>
       <div class="legend">

@@ -1,6 +1,6 @@
 // The three charts of a workload: its trials, its roofline, and the cost model's record.
 
-import { gflopsOf, isQuantized, rankCorrelation, ratio, roofline } from "../analysis.js";
+import { gflopsOf, rankCorrelation, ratio, roofline } from "../analysis.js";
 import * as format from "../format.js";
 import { recordLink } from "../route.js";
 import { card, empty } from "./blocks.js";
@@ -17,7 +17,7 @@ export function trialsCard({ total, points: trials }, result, tools) {
   const dot = (trial, y = trial.latency_us) => ({
     x: trial.number,
     y,
-    tip: trialTip(trial),
+    tip: () => trialTip(trial),
     link: recordLink(trial.record),
   });
   const ran = trials.filter((trial) => trial.latency_us > 0);
@@ -48,7 +48,7 @@ function rooflineChart(workload, target, result, { intensity, ridge }) {
   const [left, right] = [Math.min(intensity, ridge) / 8, Math.max(intensity, ridge) * 8];
   const mark = (name, tone, latency, record) => {
     const y = gflopsOf(workload.flops, latency);
-    const tip = [`${name}: ${format.gflops(y)}`, `${format.number(intensity)} FLOP a byte`];
+    const tip = () => [`${name}: ${format.gflops(y)}`, `${format.number(intensity)} FLOP a byte`];
     return { name, tone, shape: "marks", points: [{ x: intensity, y, tip, link: recordLink(record) }] };
   };
   const corner = { x: ridge, y: target.peak_gflops };
@@ -80,11 +80,10 @@ export function rooflineCard(workload, target, result) {
     return card({ title: "Roofline" }, empty("No roofline", reason));
   }
   const reached = ratio(gflopsOf(workload.flops, result.best_latency_us), limits.roof);
-  const excuse =
-    limits.bound === "memory"
-      ? reached > 1 && ", as its data stay in cache"
-      : isQuantized(workload) && ", which is float32's";
-  const standing = reached ? ` The best reaches ${format.percent(reached)} of that roof${excuse || ""}.` : "";
+  const excuse = limits.bound === "memory" ? ", as data that stay in cache can" : ", as Winograd and 8-bit kernels can";
+  const standing = reached
+    ? ` The best reaches ${format.percent(reached)} of that roof${reached > 1 ? excuse : ""}.`
+    : "";
   const about = `Bound by ${limits.bound === "memory" ? "memory" : "arithmetic"}.${standing}`;
   return card({ title: "Roofline", about }, plot(rooflineChart(workload, target, result, limits)));
 }
@@ -97,7 +96,10 @@ export function predictionCard({ points: trials }, result) {
   }
   const points = scored.map((trial) => {
     const y = result.best_latency_us / trial.latency_us;
-    const tip = [...trialTip(trial), `Predicted ${format.percent(trial.predicted)}, measured ${format.percent(y)}`];
+    const tip = () => [
+      ...trialTip(trial),
+      `Predicted ${format.percent(trial.predicted)}, measured ${format.percent(y)}`,
+    ];
     return { x: trial.predicted, y, tip, link: recordLink(trial.record) };
   });
   const [xs, ys] = [points.map(({ x }) => x), points.map(({ y }) => y)];

@@ -64,6 +64,11 @@ def serve(
         _prepare(database, settings, host)
         app = create_app(database, settings)
         config = _configure(app, ssl_certfile=certificate, ssl_keyfile=key)
+        # FastAPI prepares its routes when they are first needed, which would hold up the first requests.
+        app.openapi()
+        # After all that is slow, so that starting up uses none of the workers' time to bring their results.
+        with database.write() as connection:
+            grant_grace(connection, settings.lease_seconds)
         listener.listen(config.backlog)
         inner_url = _url("http", {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address), port)
         if certificate and workers:
@@ -88,8 +93,6 @@ def serve(
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         url = _url("https" if certificate else "http", address, port)
         log.info("The server is listening.", extra={"url": url, "database": database.name})
-        # FastAPI prepares its routes when they are first needed, which would hold up the first requests.
-        app.openapi()
         # Each full collection would otherwise walk all that was imported, and hold up every answer meanwhile.
         gc.freeze()
         gc.set_threshold(20_000)
@@ -109,7 +112,6 @@ def _prepare(database: Database, settings: Settings, host: str) -> None:
                 f"A server without tokens listens on loopback only, not on {host}. Run `tunewright token create "
                 "NAME --role admin` first, or set TUNEWRIGHT_ADMIN_TOKEN."
             )
-        grant_grace(connection, settings.lease_seconds)
 
 
 def _bind(host: str, port: int) -> socket.socket:

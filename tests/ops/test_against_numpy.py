@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tunewright.errors import IndexOutOfRangeError, ProgramError
-from tunewright.ops import evaluate_operator
+from tunewright.ops import count_steps, evaluate_operator
 
 
 def apply(name, *arrays, **attributes):
@@ -64,6 +64,25 @@ def test_top_k_is_a_stable_sort():
     values, indices = evaluate_operator("top_k", [x], {"k": 5, "largest": False})
     np.testing.assert_array_equal(indices, np.argsort(x, kind="stable")[:, :5])
     np.testing.assert_array_equal(values, np.sort(x)[:, :5])
+
+
+@pytest.mark.parametrize("largest", [False, True])
+@pytest.mark.parametrize(("extent", "k"), [(67, 1), (101, 3), (256, 7), (1009, 2), (1009, 40), (90, 0)])
+def test_top_k_of_a_long_axis_keeps_ties_in_order(extent, k, largest):
+    rng = np.random.default_rng(extent)
+    # Few distinct values, many, one throughout, and the best at the very end, where the last group is short.
+    rows = [rng.choice([0, 1, np.inf, -np.inf, np.nan], extent), rng.integers(0, 200, extent), np.arange(extent)]
+    x = np.stack([*rows, -rows[2], *(np.full(extent, value) for value in (np.nan, np.inf, -np.inf))], axis=1)
+    order = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    expected = np.argsort(-order if largest else order, axis=0, kind="stable")[:k]
+    values, indices = evaluate_operator("top_k", [x], {"k": k, "axis": 0, "largest": largest})
+    np.testing.assert_array_equal(indices, expected)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 0))
+
+
+def test_top_k_work_grows_with_the_axis_and_not_its_square():
+    short, long = (count_steps("top_k", [((extent,), "float32")], {"k": 10}) for extent in (5_000, 50_000))
+    assert long < 10 * short
 
 
 def test_softmax_survives_large_and_masked_scores():

@@ -9,6 +9,7 @@ from tunewright.ops import (  # noqa: F401
     movement,
     pooling,
     quantized,
+    ranking,
     reduction,
     requantization,
 )

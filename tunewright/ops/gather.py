@@ -17,13 +17,11 @@ from tunewright.ir import (
     reduce_axis,
     reduce_over,
     select,
-    sum_over,
     unflatten_index,
     when,
 )
 from tunewright.ir.dtypes import INTEGERS
 from tunewright.ir.expr import REDUCERS, call
-from tunewright.ir.index import IndexLike
 from tunewright.ops.functions import equal
 from tunewright.ops.registry import operator
 from tunewright.ops.shapes import checked_axis, replaced, require, require_choice, require_float
@@ -181,34 +179,3 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
         return updates[(*unflatten_index(k, listed), *at[leading:])]
 
     return _scatter(x, leading, math.prod(listed), lands, update, reduction)
-
-
-@operator("reduction")
-def top_k(x: Tensor, *, k: int = 1, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
-    """The k greatest or least elements in order, and their indices. It compares all pairs along the axis."""
-    axis = checked_axis(axis, x.rank)
-    extent, other = x.shape[axis], reduce_axis(x.shape[axis])
-    require(0 <= k <= extent, f"k must be from 0 to {extent}, not {k}.")
-
-    def along(at: Sequence[Index], place: IndexLike) -> tuple[IndexLike, ...]:
-        return replaced(at, axis, place)
-
-    def is_ahead(*at: Index) -> Expr:
-        """NaN counts as greatest, and ties go to the lower index, so that no two ranks are equal."""
-        mine, theirs = x[at], x[along(at, other)]
-        low, high = (mine, theirs) if largest else (theirs, mine)
-        low_is_number, high_is_number = equal(low, low), equal(high, high)
-        tied = equal(low, high) | ~(low_is_number | high_is_number)
-        return (low < high) | (low_is_number & ~high_is_number) | (tied & (index_value(other) < index_value(at[axis])))
-
-    ranks = compute(x.shape, lambda *at: sum_over(is_ahead(*at).astype("int64"), other), "rank")
-    shape = replaced(x.shape, axis, k)
-    found = compute(
-        shape,
-        lambda *at: max_over(
-            select(equal(ranks[along(at, other)], index_value(at[axis])), index_value(other), 0), other
-        ),
-        "top_indices",
-    )
-    values = compute(shape, lambda *at: x[along(at, lookup(found[at], extent))], "top_values")
-    return values, found

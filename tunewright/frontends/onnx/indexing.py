@@ -111,7 +111,7 @@ def _one_hot(node: Node) -> Results:
     return node.apply("where", hot, node.take(values, 0, 1), node.take(values, 0, 0))
 
 
-@converts("TopK", constants=("K",), note="compares all pairs along the axis")
+@converts("TopK", constants=("K",), note="its work grows with the axis times K")
 def _top_k(node: Node) -> Results:
     node.without_effect("sorted")  # where the order is left open, sorted is one valid order
     k = node.attribute("k") if "k" in node.declared else int(node.array(1).item())

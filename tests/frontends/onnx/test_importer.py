@@ -229,6 +229,32 @@ def test_a_cast_to_half_and_back_rounds():
     np.testing.assert_array_equal(y, X.astype("float16").astype("float32"))
 
 
+@pytest.mark.parametrize(
+    ("operator", "attributes", "expected"),
+    [
+        ("Cast", {"to": 1}, [2048, 1, np.inf]),
+        ("IsInf", {}, [False, False, True]),
+        ("Floor", {}, [2048, 1, np.inf]),
+    ],
+)
+def test_a_cast_to_half_rounds_wherever_it_shows(operator, attributes, expected):
+    x = np.float32([[2049], [0.9999], [1e6]])
+    nodes = [
+        make_node("Cast", ["x"], ["h"], to=TensorProto.FLOAT16),
+        make_node("Transpose", ["h"], ["t"]),
+        make_node("Concat", ["t", "w"], ["c"], axis=0),
+        make_node(operator, ["t"], ["y"], **attributes),
+        make_node(operator, ["c"], ["z"], **attributes),
+    ]
+    model = make_model(nodes, {"x": x}, {"w": np.zeros((1, 3), "float16")}, ("y", "z"))
+    y, z = evaluate_graph(load(model), {"x": x})
+    assert (y.tolist(), z.tolist()) == ([expected], [expected, [0, 0, 0]])
+
+
+def test_layer_normalization_is_read_in_opsets_before_its_own():
+    agrees(make_model([make_node("LayerNormalization", ["x", "w"], ["y"])], {"x": X}, {"w": X[0]}, opset=12), x=X)
+
+
 def test_sparse_weights_and_weights_listed_as_inputs():
     model = make_model([make_node("Sum", ["x", "w", "s"], ["y"])], {"x": X, "w": X}, {"w": X})
     values, places = numpy_helper.from_array(np.float32([5, 7]), "s"), numpy_helper.from_array(np.int64([1, 5]))

@@ -131,11 +131,11 @@ def _is_inf(node: Node) -> Results:
 
 @converts("Cast", "CastLike")
 def _cast(node: Node) -> Results:
-    """Half types are computed in float32. A cast there and straight back is meant to round, though, and does."""
+    """Half types are computed in float32. A cast there and back is meant to round, though, and does."""
     node.without_effect("saturate", "round_mode")  # they concern the float8 types alone
     x, name = node[0], type_name(node.attribute("to")) if node.operator == "Cast" else node[1].dtype
-    if x.narrowed_to and x.narrowed_to != name:
-        x = node.apply("round_to_half", x, to=x.narrowed_to)
+    if x.narrowed_to != name:
+        x = node.emitter.rounded(x, node.name)
     return dataclasses.replace(node.cast(x, computed_type(name)), narrowed_to=name if name in HALF_TYPES else "")
 
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tunewright.errors import TunewrightError
 from tunewright.graph import GraphBuilder
 from tunewright.ir import Array
-from tunewright.ops import count_steps, evaluate_operator
+from tunewright.ops import OPERATORS, count_steps, evaluate_operator
 
 # Enough for any arithmetic on shapes. The graph's own pass folds work on weights.
 MAX_FOLDED_STEPS = 1 << 16
 # In place of an element type, for a value that is a list of `items` and never enters the graph.
 SEQUENCE = "sequence"
+# These can turn a difference in the last digits into one of any size.
+_ABRUPT = "argmax argmin ceil equal floor fmod greater greater_equal is_inf less less_equal remainder round sign top_k"
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class LimitError(TunewrightError):
 class Value:
     """A value of the graph. It has an `array` if it is constant, and else depends on the inputs in `sources`.
 
-    `narrowed_to` is the half type that it was just cast to, whose rounding it has not been given.
+    `narrowed_to` is the half type that it was cast to, whose rounding it has not been given. Arithmetic goes without
+    that rounding, which would only cost time and digits.
     """
 
     name: str
@@ -119,9 +122,17 @@ class Emitter:
     def add(self, operator: str, inputs: Sequence[Value], attributes: Mapping[str, Any], layer: str) -> list[Value]:
         self.operators += 1
         self.require_room(0)
+        moves = OPERATORS[operator].kind in ("reshape", "index", "gather") or operator == "where"
+        halves = {value.narrowed_to for value in inputs if value.dtype == "float32"} if moves else set()
+        if len(halves) > 1 or operator in _ABRUPT.split():
+            inputs = [self.rounded(value, layer) for value in inputs]
         results = self._results(operator, inputs, attributes, layer)
         self._origins[results[0].name] = Origin(operator, inputs, attributes)
-        return results
+        return [replace(results[0], narrowed_to=halves.pop())] if len(halves) == 1 else results
+
+    def rounded(self, value: Value, layer: str) -> Value:
+        """The value with the rounding that it is owed."""
+        return self.add("round_to_half", [value], {"to": value.narrowed_to}, layer)[0] if value.narrowed_to else value
 
     def _results(
         self, operator: str, inputs: Sequence[Value], attributes: Mapping[str, Any], layer: str

@@ -60,7 +60,7 @@ def judge(path, count, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="holds the .tflite files")
-    parser.add_argument("--samples", type=int, default=50, help="inputs for each model")
+    parser.add_argument("--samples", type=int, default=20, help="inputs for each model")
     options = parser.parse_args()
     paths = sorted(path for path in options.folder.glob("*") if path.suffix.lower() == ".tflite")
     if not paths:

@@ -8,6 +8,7 @@ from onnx import numpy_helper
 import tunewright as tw
 from benchmarks.arm_tools import place_with_vela, run_reference_model, validate
 from tests.frontends.models import random, run_onnxruntime
+from tests.frontends.onnx.test_integer_layers import conv, layer_model
 from tests.frontends.tflite.files import RELU, RELU6, SAME, Model, run_litert
 from tests.tosa.arm import assert_close, need, through_tosa
 from tunewright.tosa import write_tosa
@@ -97,6 +98,15 @@ def test_a_channels_first_network_is_transposed_only_at_its_input(tmp_path):
     found, export = through_tosa(tw.load(model), inputs, tmp_path)
     assert_close(found, run_onnxruntime(model, inputs))
     assert export.operators["TRANSPOSE"] == 1
+
+
+def test_a_quantised_onnx_layer_stays_in_integers(tmp_path):
+    need("vela")
+    model, inputs = layer_model([conv(pads=[1, 0, 2, 1])], (1, 4, 7, 7), (6, 4, 3, 3), dtype="uint8", axis=0)
+    found, export = through_tosa(tw.load(model), inputs, tmp_path)
+    assert_close(found, run_onnxruntime(model, inputs), units=1)
+    assert not export.floating_point
+    assert place_with_vela(tmp_path / "model.tosa", "ethos-u55-128")[0] == 0
 
 
 def test_outputs_that_are_inputs_constants_or_repeated(tmp_path):

@@ -1,7 +1,9 @@
 """Each lowering, run by the reference model, against the operator's own definition."""
 
 import itertools
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -165,8 +167,8 @@ def quantized(c):
 
 
 def integer_softmax(c):
-    for length, scale in itertools.product((1, 2, 12, 128, 129, 1000), (0, 0.01, 0.15, 3)):
-        c.add("quantized_softmax", c.input(2, 3, length, dtype="int8"), scale=scale)
+    for length, scale in itertools.product((1, 2, 12, 1000, 2048, 2049), (0, 0.01, 0.15, 3)):
+        c.add("quantized_softmax", c.input(2, 2, length, dtype="int8"), scale=scale)
     c.add("quantized_softmax", c.input(10, 2, 3, dtype="uint8"), scale=0.05, axis=0)
     # One peak over many small powers, whose rounding errors all point the same way.
     rows = np.repeat(np.int8([[-128], [-60], [0], [30], [127]]), 1 << 16, axis=1)
@@ -174,7 +176,29 @@ def integer_softmax(c):
     c.add("quantized_softmax", c.given(rows), scale=0.09)
 
 
-FAMILIES = (floats, integers, casts, movement, reductions, products, windows, quantized, integer_softmax)
+def chains(c):
+    """Random neighbours, since transposes and reshapes are moved past them, merged and dropped."""
+    apply, pick = c.builder.apply, lambda count: int(c.rng.integers(count))
+    for dtype in ("float32", "uint8") * 30:
+        x = c.input(*map(int, c.rng.integers(1, 4, 4)), dtype=dtype)
+        for _ in range(7):
+            shape, order = c.builder.types[x].shape, tuple(map(int, c.rng.permutation(4)))
+            steps = [
+                *[("transpose", [], {"perm": order})] * 3,
+                ("reshape", [], {"to": tuple(shape[axis] for axis in order)}),
+                ("add", [c.weight(*shape[pick(5) :], dtype=dtype)], {}),
+                ("maximum", [c.input(*shape[pick(5) :], dtype=dtype)], {}),
+                ("concat", [apply("negative", x), c.weight(*shape, dtype=dtype)], {"axis": pick(8) - 4}),
+                ("pad", [], {"before": order, "after": (1, 0, 0, 0), "mode": "constant", "value": 2}),
+                ("reduce_max", [], {"axes": order[:1], "keepdims": True}),
+                ("max_pool", [], {"window": (2, 1), "pads": (1, 0, 0, 0), "channels_last": bool(pick(2))}),
+            ]
+            operator, others, attributes = steps[pick(len(steps))]
+            x = apply(operator, x, *others, **attributes)
+        c.add("reshape", x)
+
+
+FAMILIES = (floats, integers, casts, movement, reductions, products, windows, quantized, integer_softmax, chains)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -191,3 +215,9 @@ def test_the_families_reach_every_lowering():
     for family in FAMILIES:
         family(cases)
     assert {node.operator for node in cases.builder.nodes} == set(LOWERINGS) <= set(OPERATORS)
+
+
+def test_the_manual_lists_exactly_the_operators_that_are_lowered():
+    manual = (Path(__file__).parents[2] / "docs" / "tosa.md").read_text(encoding="utf-8")
+    first_cells = re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", " ".join(first_cells))) == set(LOWERINGS)

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from tunewright.ops.quantized import SUM_UNIT
 from tunewright.tosa.builder import Builder, require
 from tunewright.tosa.module import Value
 from tunewright.tosa.quantized import rescale, signed, widen
 from tunewright.tosa.registry import lowers
 
-# The powers are at most 1, so they fill three bytes.
-POWER_BITS = 23
-# Each power is off by up to half its last bit, and in a longer row that could add up to a step of the result.
+# The powers are rounded as the operator rounds them for its sum. They are at most 1, so they fit in three bytes.
+POWER_BITS = int(SUM_UNIT).bit_length() - 1
+# The longer a row, the fewer bits its sum can keep.
 MAX_ROW = 1 << 16
 _BITS = 30
 _ONE = 1 << _BITS

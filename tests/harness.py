@@ -1,30 +1,38 @@
 """Running a scheduled program so that a stray or missing write shows."""
 
+import ctypes
+import mmap
+
 import numpy as np
 
 from tunewright.codegen import compile_object, generate
 from tunewright.ir import evaluate
-from tunewright.runtime import aligned_empty, load_kernel, start_runtime
+from tunewright.runtime import load_kernel, start_runtime
 from tunewright.target import Target
 
 HOST = Target.host(2)
 GUARD_BYTES = 256
 POISON = 0xFF  # NaN as a float, and no valid bool
 
+_libc = ctypes.CDLL(None)
+
 
 class Guarded:
-    """An array between two zones of poison. A stray read brings in NaN, and a stray write is found."""
+    """An array between poison and a page that traps. A stray access brings in NaN, is found, or faults."""
 
     def __init__(self, shape, dtype, values=None):
         size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
-        self.memory = aligned_empty((size + 2 * GUARD_BYTES,), np.uint8)
-        self.memory[:] = POISON
-        self.array = self.memory[GUARD_BYTES : GUARD_BYTES + size].view(dtype).reshape(shape)
+        end = -(-(GUARD_BYTES + size) // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+        assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + end), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        memory[:end] = POISON
+        self.poison = memory[: end - size]
+        self.array = memory[end - size : end].view(dtype).reshape(shape)
         if values is not None:
             self.array[...] = values
 
     def is_intact(self):
-        return (self.memory[:GUARD_BYTES] == POISON).all() and (self.memory[-GUARD_BYTES:] == POISON).all()
+        return (self.poison == POISON).all()
 
 
 def sample_inputs(program, seed=0):

@@ -78,3 +78,23 @@ def test_a_damaged_document_loads_or_gives_our_error(seed, junk):
     with contextlib.suppress(ProgramError):
         program = ir.program_from_json(document)
         assert ir.workload_key(through_text(program)) == ir.workload_key(program)
+
+
+def guarded_lookup(table, rows, i):
+    row = ir.lookup(rows[i], 13)
+    return ir.when(row < 12, table[row], 0)
+
+
+@pytest.mark.parametrize(
+    "element",
+    [
+        guarded_lookup,
+        lambda table, rows, i: table[ir.lookup(rows[i], 3) * 4 + ir.lookup(rows[7 - i], 4)],
+        lambda table, rows, i: table[ir.lookup(rows[i], 3) // 2 + ir.lookup(rows[7 - i], 4) % 3],
+        lambda table, rows, i: table[i // 4 * 4 + i % 4],
+    ],
+)
+def test_an_index_comes_back_as_it_was_written(element):
+    table, rows = ir.placeholder((12,)), ir.placeholder((8,), "int64")
+    program = ir.build_program([table, rows], [ir.compute((8,), lambda i: element(table, rows, i))])
+    assert ir.workload_key(through_text(program)) == ir.workload_key(program)

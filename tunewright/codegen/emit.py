@@ -10,6 +10,7 @@ from tunewright.codegen.expressions import Expressions, Lanes
 from tunewright.codegen.llvm_text import Function, Module, Value, constant
 from tunewright.codegen.memory import Memory
 from tunewright.codegen.statements import Allocate, Body, For, If, Prefetch, Store
+from tunewright.ir.effort import spend
 from tunewright.ir.expr import Buffer
 from tunewright.ir.index import Index, Var, as_index
 from tunewright.target import Target
@@ -168,6 +169,7 @@ class _Writer:
 
     def unrolled(self, loop: For) -> None:
         inner = loop.body[0] if len(loop.body) == 1 else None
+        spend(4 * loop.count)
         for step in range(loop.count):
             if step and loop.reloads:
                 self.memory.fence()

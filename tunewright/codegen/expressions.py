@@ -11,6 +11,7 @@ from tunewright.codegen.dot_products import add_dot_product
 from tunewright.codegen.llvm_text import Value, constant, constant_vector, intrinsic_suffix
 from tunewright.codegen.memory import Memory
 from tunewright.codegen.statements import Fold, For, Store
+from tunewright.ir.effort import spend
 from tunewright.ir.expr import DOT_PRODUCTS, Call, Const, Expr, IndexValue, Load, When
 from tunewright.ir.index import Atom, Index, Lookup, Var, as_index
 
@@ -66,6 +67,7 @@ class Expressions:
     def value(self, node: Expr) -> Value:
         """A scalar if all lanes agree."""
         if node not in self.known:
+            spend(4)
             self.known[node] = self._compute(node)
         return self.known[node]
 

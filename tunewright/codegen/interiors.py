@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Sequence, Set
 
 from tunewright.codegen.statements import Body, For, If, Statement, Store, map_body, map_children, walk
@@ -19,20 +20,24 @@ def _visit(statement: Statement) -> Body:
     contents = list(walk((statement,))) if isinstance(statement, For) and statement.is_static else []
     if not contents or any(isinstance(inner, For) and not inner.is_static for inner, _ in contents):
         return (map_children(statement, _visit),)
-    worst_cases: dict[Index, Index] = {}
+    # A test may stand in several versions of a loop, each with its own count and so its own worst case.
+    worst_cases: dict[Index, list[Index | None]] = defaultdict(list)
     for store, around in contents:
         if isinstance(store, Store):
             for test in (test for node in nodes(store.value) if isinstance(node, When) for test in node.tests):
-                worst = _worst_case(test, around)
-                # A test on the tile's own loops alone is settled when they are written out.
-                if worst is not None and worst.terms and worst.high >= 0:
-                    worst_cases[test] = worst
-    if not worst_cases:
+                worst_cases[test].append(_worst_case(test, around))
+    # A test on the tile's own loops alone is settled when they are written out.
+    assumed = {
+        test: cases
+        for test, cases in worst_cases.items()
+        if all(case and case.terms and case.high >= 0 for case in cases)
+    }
+    if not assumed:
         return (statement,)
-    tests = tuple(dict.fromkeys(worst_cases.values()))
-    is_all_or_nothing = len(worst_cases) == 1 and tests[0] in worst_cases
-    border = _assume(statement, set(), worst_cases.keys()) if is_all_or_nothing else statement
-    return (If(tests, (_assume(statement, worst_cases.keys(), set()),), (border,)),)
+    tests = tuple(dict.fromkeys(case for cases in assumed.values() for case in cases if case))
+    is_all_or_nothing = len(assumed) == len(tests) == 1 and tests[0] in assumed
+    border = _assume(statement, set(), assumed.keys()) if is_all_or_nothing else statement
+    return (If(tests, (_assume(statement, assumed.keys(), set()),), (border,)),)
 
 
 def _worst_case(test: Index, loops: Sequence[For]) -> Index | None:

@@ -10,10 +10,13 @@ import numpy as np
 
 from tunewright.codegen.emit import ALIGNMENT, emit_module
 from tunewright.codegen.lower import lower
-from tunewright.errors import TunewrightError
+from tunewright.errors import ScheduleError, TunewrightError
 from tunewright.ir import Array, Buffer, Program
+from tunewright.ir.effort import limited_effort
 from tunewright.ir.evaluate import apply_layout, evaluate_stage
 from tunewright.target import Target
+
+MAX_EFFORT = 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,11 @@ class Kernel:
 def generate(program: Program, target: Target, symbol: str = "kernel") -> Kernel:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", symbol):
         raise TunewrightError(f"{symbol!r} cannot name a kernel: use letters, digits and underscores.")
+    with limited_effort(MAX_EFFORT, ScheduleError("The schedule takes too long to write out. Unroll less.")):
+        return _generate(program, target, symbol)
+
+
+def _generate(program: Program, target: Target, symbol: str) -> Kernel:
     body, flat_buffers = lower(program, target)
     fixed = program.constants | program.prepared
     packed = tuple(buffer for buffer in flat_buffers if buffer in fixed)

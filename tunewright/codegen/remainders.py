@@ -9,7 +9,18 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
-from tunewright.codegen.statements import Allocate, Body, For, If, Statement, map_body, map_children, walk
+from tunewright.codegen.statements import (
+    Allocate,
+    Body,
+    For,
+    If,
+    Prefetch,
+    Statement,
+    Store,
+    map_body,
+    map_children,
+    walk,
+)
 from tunewright.ir.index import Index, Var, as_index
 
 MAX_VERSIONS = 4
@@ -45,7 +56,7 @@ def _versions(statement: Statement, loop: For) -> Body:
         return tuple(dict.fromkeys(test for test in tests if test.low < 0))
 
     if (counts := _possible_counts(loop)) is not None:
-        result: Body = ()
+        result = map_body(_without_loops(statement, loop.var), _visit)
         for count in sorted(counts):
             result = _branch(reached(count - 1), exactly(count), result)
         return result
@@ -65,6 +76,20 @@ def _change_loops(statement: Statement, var: Var, change: Callable[[For], For]) 
     if isinstance(statement, For) and statement.var is var:
         return change(statement)
     return map_children(statement, lambda child: (_change_loops(child, var, change),))
+
+
+def _without_loops(statement: Statement, var: Var) -> Body:
+    """What must still run when the loops over `var` have no steps: the other blocks in the tile."""
+    if isinstance(statement, Store | Prefetch):
+        return (statement,)
+    if isinstance(statement, For) and statement.var is var:
+        return ()
+    if isinstance(statement, Allocate) and statement.in_registers:
+        # With no element or no term, accumulators would only be read and written back.
+        is_idle = any(isinstance(inner, For) and inner.var is var for inner, _ in walk(statement.body))
+        return () if is_idle else (statement,)
+    rest = map_children(statement, lambda child: _without_loops(child, var))
+    return (rest,) if any(isinstance(inner, Store) for inner, _ in walk((rest,))) else ()
 
 
 def _possible_counts(loop: For) -> set[int] | None:

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from tunewright.ir.effort import spend
 from tunewright.ir.expr import Buffer, Expr, Reducer
 from tunewright.ir.index import Index, Var
 from tunewright.ir.program import LoopKind
@@ -80,6 +81,7 @@ def map_children(statement: Statement, change: Callable[[Statement], Sequence[St
     """A statement with each of its direct children replaced."""
     if isinstance(statement, Store | Prefetch):
         return statement
+    spend(8)
     if isinstance(statement, If):
         return If(statement.tests, map_body(statement.body, change), map_body(statement.otherwise, change))
     return dataclasses.replace(statement, body=map_body(statement.body, change))
@@ -92,6 +94,7 @@ def map_body(body: Body, change: Callable[[Statement], Sequence[Statement]]) -> 
 def walk(body: Body, around: tuple[For, ...] = ()) -> Iterator[tuple[Statement, tuple[For, ...]]]:
     """Every statement, outer ones first, with the loops around it."""
     for statement in body:
+        spend(1 + len(around) // 4)
         yield statement, around
         if not isinstance(statement, Store | Prefetch):
             yield from walk(statement.body, (*around, statement) if isinstance(statement, For) else around)

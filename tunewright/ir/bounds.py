@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from fractions import Fraction
 
+from tunewright.ir.effort import spend
 from tunewright.ir.index import ZERO, Atom, Division, Index, Quotient, Var
 
 
@@ -36,6 +37,7 @@ def upper_bound(index: Index, facts: Sequence[Index] = ()) -> int:
 
 
 def _lower_bound_by_atoms(index: Index, facts: Sequence[Index]) -> int:
+    spend((1 + len(index.terms)) * len(facts))
     total = index.constant
     for atom, factor in index.terms.items():
         low, high = _atom_bounds(atom, facts)
@@ -105,7 +107,8 @@ def covering_span(spans: Iterable[Span], size: int) -> Span:
             return Span(ZERO, size)
         low, high = min(low, span.base.constant), max(high, span.base.constant + span.extent)
     if not first.base.terms:
-        low, high = max(low, 0), min(high, size)
+        # A read that is never reached may lie wholly outside. Its span is still one element: no loop is empty.
+        low, high = min(max(low, 0), size - 1), max(min(high, size), 1)
     if high - low >= size:
         return Span(ZERO, size)
-    return Span(Index(first.base.terms, low), max(high - low, 0))
+    return Span(Index(first.base.terms, low), high - low)

@@ -13,15 +13,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, SupportsIndex
 
 from tunewright.errors import ProgramError
+from tunewright.ir.effort import spend
 
 if TYPE_CHECKING:
     from tunewright.ir.expr import Expr
+
+MAX_NESTING = 32
 
 
 class Atom:
     """An integer from `low` to `high` that the normal form does not look into."""
 
-    __slots__ = ("high", "low", "variables")
+    __slots__ = ("high", "low", "nesting", "variables")
+    nesting: int  # how many divisions and lookups lie inside one another
     low: int
     high: int
     variables: frozenset[Var]
@@ -34,7 +38,7 @@ class Var(Atom):
 
     def __init__(self, name: str, extent: int) -> None:
         self.name, self.extent = name, extent
-        self.low, self.high = 0, max(extent - 1, 0)
+        self.low, self.high, self.nesting = 0, max(extent - 1, 0), 0
         self.variables = frozenset((self,))
         self.index = Index({self: 1})
 
@@ -47,13 +51,14 @@ class Division(Atom):
 
     def __init__(self, dividend: Index, divisor: int, low: int, high: int) -> None:
         self.dividend, self.divisor, self.low, self.high = dividend, divisor, low, high
-        self.variables = dividend.variables
+        self.variables, self.nesting = dividend.variables, _nesting_around(dividend.terms)
         self._hash = hash((dividend, divisor))
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
+        spend(2)
         return isinstance(other, type(self)) and self.divisor == other.divisor and self.dividend == other.dividend
 
 
@@ -80,8 +85,9 @@ class Lookup(Atom):
 
     __slots__ = ("extent", "value")
 
-    def __init__(self, value: Expr, extent: int, variables: frozenset[Var]) -> None:
-        self.value, self.extent, self.variables = value, extent, variables
+    def __init__(self, value: Expr, extent: int, inside: Sequence[Atom]) -> None:
+        self.value, self.extent, self.nesting = value, extent, _nesting_around(inside)
+        self.variables = frozenset().union(*[atom.variables for atom in inside])
         self.low, self.high = 0, max(extent - 1, 0)
 
 
@@ -130,6 +136,7 @@ class Index:
         for atom in self.terms:
             yield atom
             if isinstance(atom, Division):
+                spend(len(atom.dividend.terms))
                 yield from atom.dividend.atoms()
 
     def substitute(self, values: Mapping[Var, Index], lookups: Callable[[Lookup], Index] | None = None) -> Index:
@@ -258,6 +265,13 @@ def unflatten_index(offset: Index, shape: Sequence[int]) -> tuple[Index, ...]:
     )
 
 
+def _nesting_around(atoms: Iterable[Atom]) -> int:
+    nesting = 1 + max([atom.nesting for atom in atoms], default=0)
+    if nesting > MAX_NESTING:
+        raise ProgramError(f"An index nests divisions and lookups more than {MAX_NESTING} deep.")
+    return nesting
+
+
 def _whole_number(value: SupportsIndex) -> int:
     try:
         return operator.index(value)
@@ -285,6 +299,7 @@ def _sum(parts: Iterable[tuple[Index, int]], constant: int) -> Index:
                 terms[atom] = total
             else:
                 terms.pop(atom, None)
+    spend(4 + len(terms))
     return Index(terms, constant)
 
 
@@ -351,6 +366,7 @@ def _join_divisions(index: Index) -> Index | None:
         scale = factor * atom.divisor
         if all(index.terms.get(part) == weight * scale for part, weight in quotient.terms.items()):
             return _sum(((index, 1), (Index({atom: 1}), -factor), (quotient, -scale), (atom.dividend, factor)), 0)
+        spend(len(index.terms))
         for upper, weight in index.terms.items():
             if weight == scale and isinstance(upper, Remainder) and upper.dividend == quotient:
                 joined = atom.dividend % (atom.divisor * upper.divisor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tunewright.ir.expr import Buffer, Call, Const, Expr, IndexValue, Load, When
 from tunewright.ir.index import Atom, Division, Index, Lookup, Quotient, Var
-from tunewright.ir.program import Block, Loop, Node, Program, unique_name
+from tunewright.ir.program import Block, Loop, Node, Program
 from tunewright.ir.rewrite import nodes
 
 _INFIX = {
@@ -17,6 +18,7 @@ _INFIX = {
     "and": "&", "or": "|", "xor": "^", "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
 }  # fmt: skip
 _INDENT = "    "
+_SHORT = 80
 
 
 def format_index(index: Index) -> str:
@@ -35,10 +37,34 @@ def format_program(program: Program) -> str:
 class _Printer:
     def __init__(self) -> None:
         self.names: dict[object, str] = {}
+        self.taken: set[str] = set()
+        self.aliases: set[object] = set()
+        self.repeats: Counter[str] = Counter()
+
+    def give_name(self, thing: object, wanted: str) -> None:
+        """Counts on from the last name given, so that many things of one name take no quadratic time."""
+        name = wanted
+        while name in self.taken:
+            self.repeats[wanted] += 1
+            name = f"{wanted}_{self.repeats[wanted] + 1}"
+        self.names[thing] = name
+        self.taken.add(name)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Names given meanwhile may be given again afterwards."""
+        outer, repeats = len(self.names), self.repeats.copy()
+        yield
+        while len(self.names) > outer:
+            thing, name = self.names.popitem()
+            if thing not in self.aliases:
+                self.taken.remove(name)
+        self.repeats = repeats
+        self.aliases.clear()
 
     def name(self, thing: Var | Buffer) -> str:
         if thing not in self.names:
-            self.names[thing] = unique_name(thing.name, self.names.values())
+            self.give_name(thing, thing.name)
         return self.names[thing]
 
     def declaration(self, buffer: Buffer) -> str:
@@ -57,22 +83,23 @@ class _Printer:
             yield from self.node(node, _INDENT)
 
     def node(self, node: Node, indent: str) -> Iterator[str]:
-        if isinstance(node, Loop):
-            kind = "range" if node.kind == "serial" else node.kind
-            yield f"{indent}for {self.name(node.var)} in {kind}({node.extent}):"
-            for child in node.body:
-                yield from self.node(child, indent + _INDENT)
-            del self.names[node.var]
-        else:
-            yield from self.block(node, indent)
+        with self.scope():
+            if isinstance(node, Loop):
+                kind = "range" if node.kind == "serial" else node.kind
+                yield f"{indent}for {self.name(node.var)} in {kind}({node.extent}):"
+                for child in node.body:
+                    yield from self.node(child, indent + _INDENT)
+            else:
+                yield from self.block(node, indent)
 
     def block(self, block: Block, indent: str) -> Iterator[str]:
-        stage, outer = block.stage, dict(self.names)
+        stage = block.stage
         heading = f"block {block.name}"
         bound = []
         for axis, binding in block.axis_values.items():
             if var := binding.as_var:
                 self.names[axis] = self.name(var)
+                self.aliases.add(axis)
             else:
                 bound.append(f"{self.name(axis)} = {self.index(binding)}")
         if bound:
@@ -88,16 +115,14 @@ class _Printer:
             value = f"{'running_' * bool(stage.scan)}{stage.reducer.name}({value} for {over})"
         place = ", ".join(map(self.name, stage.spatial))
         yield f"{indent}{_INDENT}{self.name(stage.buffer)}[{place}] = {value}"
-        self.names = outer
 
     def shared_parts(self, expr: Expr) -> Iterator[str]:
         """Name what is used twice; spelt out, the text could be exponentially long."""
         parts = nodes(expr)
         uses = Counter(operand for part in parts for operand in part.operands)
         for part in parts:
-            if uses[part] > 1 and part.operands:
-                text = self.expr(part)
-                self.names[part] = unique_name("t", self.names.values())
+            if uses[part] > 1 and (len(text := self.expr(part)) > _SHORT or part.operands):
+                self.give_name(part, "t")
                 yield f"{self.names[part]} = {text}"
 
     def expr(self, expr: Expr, nested: bool = False) -> str:

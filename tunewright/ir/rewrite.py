@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from tunewright.ir.effort import spend
 from tunewright.ir.expr import Call, Expr, IndexValue, Load, When, choose
 from tunewright.ir.index import Index, Lookup, Var
 
@@ -19,6 +20,7 @@ def nodes(expr: Expr) -> list[Expr]:
             found[node] = None
 
     visit(expr)
+    spend(len(found))
     return list(found)
 
 
@@ -40,7 +42,9 @@ def variables(expr: Expr) -> frozenset[Var]:
 
 
 def checked_index(value: Expr, extent: int) -> Index:
-    return Index({Lookup(value, extent, variables(value)): 1})
+    inside = [atom for node in nodes(value) for index in own_indices(node) for atom in index.terms]
+    spend(len(inside))
+    return Index({Lookup(value, extent, inside): 1})
 
 
 def rewrite(
@@ -83,4 +87,6 @@ def rewrite(
             done[node] = rebuild(node)
         return done[node]
 
-    return visit(expr)
+    result = visit(expr)
+    spend(6 * len(done))
+    return result

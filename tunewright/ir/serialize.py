@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from tunewright.errors import ProgramError
 from tunewright.ir.builder import select
+from tunewright.ir.effort import limited_effort
 from tunewright.ir.expr import (
     MAX_RANK,
     REDUCERS,
@@ -28,7 +29,7 @@ from tunewright.ir.expr import (
     choose,
     same_type,
 )
-from tunewright.ir.index import Atom, Division, Index, Lookup, Quotient, Var, weighted_sum
+from tunewright.ir.index import Atom, Division, Index, Lookup, Quotient, Var, as_index
 from tunewright.ir.program import Program, Stage, program_of_stages
 from tunewright.ir.rewrite import checked_index
 from tunewright.ir.verify import verify
@@ -39,6 +40,7 @@ MAX_BLOCKS = 256
 MAX_NODES = 20_000
 MAX_INDEX_DEPTH = 16
 MAX_NAME_LENGTH = 1024
+MAX_EFFORT = 2_000_000
 
 Item = TypeVar("Item")
 
@@ -83,13 +85,15 @@ def program_from_json(document: Any) -> Program:
         raise ProgramError(
             f"This program has format version {document.get('version')!r}; this release reads version {VERSION}."
         )
-    try:
-        program = _read_program(document)
-    except KeyError as error:
-        raise ProgramError(f"The program is malformed: {error} is missing or unknown.") from None
-    except (TypeError, ValueError, OverflowError) as error:
-        raise ProgramError(f"The program is malformed: {error}.") from None
-    verify(program)
+    refusal = ProgramError("The program's indices and conditions take too long to check. Use fewer, or simpler ones.")
+    with limited_effort(MAX_EFFORT, refusal):
+        try:
+            program = _read_program(document)
+        except KeyError as error:
+            raise ProgramError(f"The program is malformed: {error} is missing or unknown.") from None
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ProgramError(f"The program is malformed: {error}.") from None
+        verify(program)
     return program
 
 
@@ -176,10 +180,14 @@ class _StageReader:
         extents = self.shape + tuple(checked_shape(self.name, [extent])[0] for extent in entry["reduce"])
         self.axes = tuple(Var(_name(name), extent) for name, extent in zip(entry["axes"], extents, strict=True))
         self.nodes: list[Expr] = []
+        self.numbers: dict[Expr, int] = {}
+        # Equal lookups must be one object, or a condition on one would say nothing of the other.
+        self.lookups: dict[tuple[Expr, int], Index] = {}
 
     def stage(self) -> Stage:
         for node in self.entry["nodes"]:
             self.nodes.append(self.node(*_typed(node, list)))
+            self.numbers.setdefault(self.nodes[-1], len(self.nodes))
         value = _earlier(self.nodes, len(self.nodes) - 1)
         spatial, reduce = self.axes[: len(self.shape)], self.axes[len(self.shape) :]
         scan = None if self.entry["scan"] is None else _earlier(spatial, self.entry["scan"])
@@ -212,8 +220,12 @@ class _StageReader:
         if depth > MAX_INDEX_DEPTH:
             raise ProgramError(f'An index of "{self.name}" is nested more than {MAX_INDEX_DEPTH} deep.')
         constant, *terms = _typed(entry, list)
-        parts = [(self.atom(depth, *atom), _typed(factor, int)) for factor, *atom in terms]
-        return weighted_sum(parts, _typed(constant, int))
+        parts = [self.atom(depth, *atom) * _word(factor) for factor, *atom in terms]
+        # Neither joined nor reordered, so that the program is written again as it was, and keeps its key.
+        return sum(sorted(parts, key=self.last_lookup), as_index(_word(constant)))
+
+    def last_lookup(self, index: Index) -> int:
+        return max((self.numbers[atom.value] for atom in index.atoms() if isinstance(atom, Lookup)), default=-1)
 
     def atom(self, depth: int, kind: str, operand: Any, size: Any = None) -> Index:
         if kind == "axis":
@@ -222,17 +234,26 @@ class _StageReader:
             value = _earlier(self.nodes, operand)
             if value.dtype != "int64":
                 raise ValueError(f"a lookup reads {value.dtype}, not int64")
-            return checked_index(value, checked_shape("lookup", [size])[0])
+            key = value, checked_shape("lookup", [size])[0]
+            if key not in self.lookups:
+                self.lookups[key] = checked_index(*key)
+            return self.lookups[key]
         if kind not in ("//", "%"):
             raise KeyError(kind)
         dividend = self.index(operand, depth + 1)
-        return dividend // _typed(size, int) if kind == "//" else dividend % _typed(size, int)
+        return dividend // _word(size) if kind == "//" else dividend % _word(size)
 
 
 def _typed(value: Any, kind: type[Item]) -> Item:
     if type(value) is not kind:
         raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
     return value
+
+
+def _word(value: Any) -> int:
+    if _typed(value, int).bit_length() > 63:
+        raise ValueError("a number in an index does not fit in 64 bits")
+    return int(value)
 
 
 def _name(value: Any) -> str:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
+from collections import Counter
+from collections.abc import Iterator
 
 from tunewright.errors import ProgramError
 from tunewright.ir.bounds import is_shown, lower_bound, upper_bound
+from tunewright.ir.effort import spend
 from tunewright.ir.expr import OPERATIONS, Buffer, Expr, Load, When
 from tunewright.ir.index import Division, Index
 from tunewright.ir.program import Block, Program, Stage
@@ -24,7 +28,7 @@ def verify(program: Program) -> None:
         raise ProgramError("A program needs at least one output.")
     parameters = program.inputs + program.outputs
     if len(set(parameters)) < len(parameters):
-        twice = next(buffer for buffer in parameters if parameters.count(buffer) > 1)
+        ((twice, _),) = Counter(parameters).most_common(1)
         raise ProgramError(f'"{twice.name}" is listed twice among the inputs and outputs. Copy it with compute().')
     written: set[Buffer] = set(program.inputs)
     for block in program.blocks:
@@ -65,30 +69,37 @@ def verify_stage(stage: Stage) -> None:
             if not _fits_64_bits(index):
                 raise ProgramError(f'An index of "{name}" does not fit in 64 bits.')
     if stage.iterations:
-        _verify_loads(name, stage.value, (), set())
+        _verify_loads(name, stage.value, (), set(), itertools.count())
     _sound_stages.add(stage)
 
 
 def _fits_64_bits(index: Index) -> bool:
+    spend(1 + len(index.terms))
     size = abs(index.constant) + sum(abs(factor) * max(-atom.low, atom.high, 1) for atom, factor in index.terms.items())
     divisions = (atom for atom in index.terms if isinstance(atom, Division))
     return size < MAX_INDEX and all(atom.divisor < MAX_INDEX and _fits_64_bits(atom.dividend) for atom in divisions)
 
 
-def _verify_loads(name: str, node: Expr, facts: tuple[Index, ...], seen: set[object]) -> None:
-    if (node, facts) in seen:
+def _verify_loads(
+    name: str, node: Expr, facts: tuple[Index, ...] | None, seen: set[Expr], visits: Iterator[int]
+) -> None:
+    """Each side of a choice is evaluated apart, and is visited so. `facts` is None on a side that is never taken."""
+    if node in seen:
         return
-    seen.add((node, facts))
-    if len(seen) > MAX_VISITS:
+    seen.add(node)
+    spend(1 + len(facts or ()))
+    if next(visits) > MAX_VISITS:
         raise ProgramError(f'"{name}" nests too many conditions. Split it into blocks.')
     operands = node.operands
     if isinstance(node, When):
         failed = (-1 - node.tests[0],) if len(node.tests) == 1 else ()
         for side, added in ((node.then, node.tests), (node.otherwise, failed)):
-            if all(upper_bound(test, facts) >= 0 for test in added):
-                _verify_loads(name, side, facts + added, seen)
+            if facts is not None and all(upper_bound(test, facts) >= 0 for test in added):
+                _verify_loads(name, side, facts + added, set(), visits)
+            else:
+                _verify_loads(name, side, None, set(), visits)
         operands = operands[2:]
-    elif isinstance(node, Load):
+    elif isinstance(node, Load) and facts is not None:
         for position, (index, extent) in enumerate(zip(node.indices, node.buffer.shape, strict=True)):
             if not _stays_below(index, extent, facts):
                 raise ProgramError(
@@ -97,7 +108,7 @@ def _verify_loads(name: str, node: Expr, facts: tuple[Index, ...], seen: set[obj
                     f"{upper_bound(index, facts)}. Guard the read with when()."
                 )
     for operand in operands:
-        _verify_loads(name, operand, facts, seen)
+        _verify_loads(name, operand, facts, seen, visits)
 
 
 def _verify_bindings(block: Block) -> None:

@@ -21,6 +21,9 @@ MAX_STEPS = 1 << 60
 
 def split(tree: Tree, loop: Loop, factors: Sequence[int | None]) -> tuple[Program, list[Var]]:
     _require_free(loop)
+    nests = [tree.around[block] for block in loop.blocks]
+    if max(map(len, nests)) + len(factors) - 1 > MAX_LOOP_DEPTH:
+        raise ScheduleError(f"loops may be nested at most {MAX_LOOP_DEPTH} deep.")
     known = [factor for factor in factors if factor is not None]
     if len(factors) < 2 or len(known) < len(factors) - 1:
         raise ScheduleError("give at least two factors, of which at most one is None.")
@@ -30,12 +33,9 @@ def split(tree: Tree, loop: Loop, factors: Sequence[int | None]) -> tuple[Progra
     total = math.prod(extents)
     if total < loop.extent:
         raise ScheduleError(f"the factors {extents} cover {total} of {loop.extent} iterations. Make one None.")
-    nests = [tree.around[block] for block in loop.blocks]
     steps = max(math.prod(outer.extent or 1 for outer in nest) for nest in nests) // (loop.extent or 1) * total
     if math.prod(known) > 2 * loop.extent + MAX_OVERSHOOT or steps > MAX_STEPS:
         raise ScheduleError(f"the factors {list(factors)} are far too large for {loop.extent} iterations.")
-    if max(map(len, nests)) + len(factors) - 1 > MAX_LOOP_DEPTH:
-        raise ScheduleError(f"loops may be nested at most {MAX_LOOP_DEPTH} deep.")
     pieces = [Var(f"{loop.var.name}_{number}", extent) for number, extent in enumerate(extents)]
     whole = flatten_index([piece.index for piece in pieces], extents)
     body = substitute(loop.body, {loop.var: whole}, [loop.extent - 1 - whole] if total > loop.extent else [])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from tunewright.errors import ScheduleError
+from tunewright.errors import ProgramError, ScheduleError
 from tunewright.scheduler.trace import Step
 
 
@@ -61,7 +61,7 @@ def primitive(
             raise ScheduleError(f"{name}: {error}.") from None
         try:
             result: Result = method(owner, **typed)  # type: ignore[call-arg]
-        except ScheduleError as error:
+        except (ProgramError, ScheduleError) as error:
             raise ScheduleError(f"{name}: {error}") from None
         handles = result if isinstance(result, list) else [] if result is None else [result]
         arguments = {key: _stored(value) for key, value in typed.items()}

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tunewright.errors import ScheduleError
 from tunewright.ir.bounds import Span
+from tunewright.ir.effort import limited_effort
 from tunewright.ir.index import Var
 from tunewright.ir.program import Block, Loop, Program
 from tunewright.scheduler import caching, inline, placement
@@ -22,6 +23,7 @@ from tunewright.scheduler.tree import Tree, listed
 from tunewright.scheduler.winograd import winograd
 
 MAX_TILE_LEVELS = 4
+MAX_REPLAY_EFFORT = 5_000_000
 
 # All candidates of a workload begin with the same inlining and merging. Trees are immutable, so they
 # share the results, and with them everything that is cached on the stages.
@@ -324,6 +326,12 @@ class Schedule(Recorder):
 
 def replay(program: Program, trace: Trace) -> Schedule:
     """The schedule that a trace records. Any step that does not fit exactly is an error."""
+    refusal = ScheduleError("The trace takes too long to replay. Use fewer steps, or inline and fuse less.")
+    with limited_effort(MAX_REPLAY_EFFORT, refusal):
+        return _replay(program, trace)
+
+
+def _replay(program: Program, trace: Trace) -> Schedule:
     schedule = Schedule(program)
     for number, step in enumerate(trace.steps, 1):
         try:

@@ -8,10 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tunewright.errors import ProgramError, ScheduleError
 from tunewright.ir.bounds import is_shown
+from tunewright.ir.effort import spend
 from tunewright.ir.expr import Buffer
 from tunewright.ir.index import Index, Var
 from tunewright.ir.program import Block, Loop, Node, Program, Stage, unique_name
 from tunewright.ir.verify import verify_stage
+
+MAX_BLOCKS = 1024
 
 
 class Tree:
@@ -23,6 +26,7 @@ class Tree:
         self.loops: dict[Var, Loop] = {}
         self.around: dict[Node, tuple[Loop, ...]] = {}
         self._enter(program.body, ())
+        spend(len(self.around) // 2)
 
     def _enter(self, body: Sequence[Node], around: tuple[Loop, ...]) -> None:
         for node in body:
@@ -65,6 +69,8 @@ class Tree:
             raise ScheduleError(f'block "{reader.name}" reads from {listed(late)}, which would not be complete yet.')
 
     def fresh_name(self, name: str) -> str:
+        if len(self.blocks) >= MAX_BLOCKS:
+            raise ScheduleError(f"a schedule may have at most {MAX_BLOCKS} blocks.")
         return unique_name(name, self.blocks)
 
     def edit(self, replacements: Mapping[Node, Sequence[Node]]) -> Program:

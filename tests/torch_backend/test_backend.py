@@ -112,6 +112,22 @@ def test_numbers_strides_half_types_and_inference_mode(compiled, torch):
             torch.testing.assert_close(fast(x, gain, count), x[:count] * gain)
 
 
+def test_the_fused_layers_of_torch_nn(compiled, torch):
+    settings = [{}, {"norm_first": True, "activation": "gelu"}]
+    first, second = (torch.nn.TransformerEncoderLayer(8, 2, 12, batch_first=True, **each).eval() for each in settings)
+    for parameter in (*first.parameters(), *second.parameters()):
+        parameter.normal_(0, 0.5)
+
+    def function(x, padding, future):
+        y = second(first(x, src_key_padding_mask=padding), future)
+        return first.self_attn(y, y, y, padding), second.self_attn(y, y, y, need_weights=False)[0]
+
+    inputs = torch.randn(2, 3, 8), torch.arange(3) > torch.tensor([[2], [1]]), torch.ones(3, 3).triu(1).bool()
+    torch.testing.assert_close(
+        torch.compile(function, backend="tunewright", fullgraph=True)(*inputs), function(*inputs)
+    )
+
+
 def test_gradients_are_refused_when_they_are_asked_for(compiled, models, torch):
     model, x = models.Network(), torch.randn(3, 8)
     with torch.enable_grad():

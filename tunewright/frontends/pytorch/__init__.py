@@ -1,7 +1,16 @@
 """The importer of `torch.export` programs. Importing it imports PyTorch."""
 
 # Importing a module fills its part of the table of converters.
-from tunewright.frontends.pytorch import creation, elementwise, indexing, layers, reductions, sampling, shapes  # noqa: F401
+from tunewright.frontends.pytorch import (  # noqa: F401
+    attention,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    reductions,
+    sampling,
+    shapes,
+)
 from tunewright.frontends.pytorch.importer import import_core, import_program
 from tunewright.frontends.pytorch.program import CoreProgram, decompose, read_program
 

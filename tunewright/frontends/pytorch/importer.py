@@ -253,7 +253,10 @@ class _Importer:
         results = converter.convert(call, *map(operand, positional), **{key: operand(named[key]) for key in named})
         if isinstance(results, Value):
             return _Item(results) if is_item else self.finished(call, results, example)
-        return [result and self.finished(call, result, entry) for result, entry in zip(results, examples, strict=False)]
+        return [
+            self.finished(call, result, entry) if result and position in wanted else None
+            for position, (result, entry) in enumerate(zip(results, examples, strict=False))
+        ]
 
     def finished(self, call: Node, result: Value, example: torch.Tensor) -> Value | torch.Tensor:
         """The result as PyTorch typed it. A constant becomes a tensor again, so that its readers may fold."""

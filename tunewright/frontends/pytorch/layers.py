@@ -1,7 +1,7 @@
-"""Converters for matrix products, attention, convolutions and pools.
+"""Converters for matrix products, convolutions and pools.
 
-`linear`, `matmul` and attention are not core operators. They are kept whole, since their decompositions put
-reshapes between the steps that fuse.
+`linear` and `matmul` are not core operators. They are kept whole, since their decompositions put reshapes
+between the steps that fuse.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tunewright.frontends.pytorch.node import Node, Results, Value, converts
-from tunewright.ops.shapes import Ints, replaced, require
+from tunewright.ops.shapes import Ints
 
 
 @converts("mm", "bmm", "matmul")
@@ -20,7 +20,7 @@ def _matmul(node: Node, a: Value, b: Value) -> Value:
 
 
 @converts("linear")
-def _linear(node: Node, x: Value, weight: Value, bias: Value | None) -> Value:
+def linear(node: Node, x: Value, weight: Value, bias: Value | None) -> Value:
     product = node.apply("matmul", x, node.swap_last(weight))
     return node.apply("add", product, bias) if bias else product
 
@@ -30,42 +30,6 @@ def _add_product(node: Node, bias: Value, a: Value, b: Value, beta: float, alpha
     product = node.scaled(node.apply("matmul", a, b), alpha)
     # With a beta of 0, not even a NaN in the bias shows.
     return node.apply("add", product, node.scaled(bias, beta)) if beta else product
-
-
-@converts("scaled_dot_product_attention")
-def _attention(
-    node: Node,
-    query: Value,
-    key: Value,
-    value: Value,
-    mask: Value | None,
-    dropout: float,
-    is_causal: bool,
-    scale: float | None,
-    enable_gqa: bool,
-) -> Value:
-    require(not dropout, "dropout is random in training. Call model.eval() first.")
-    if enable_gqa:
-        key, value = (_repeated_heads(node, x, query.shape[-3]) for x in (key, value))
-    scores = node.apply("matmul", query, node.swap_last(key))
-    scores = node.scaled(scores, 1 / math.sqrt(query.shape[-1]) if scale is None else scale)
-    if is_causal:
-        future = node.apply("full", shape=scores.shape[-2:], value=-math.inf, dtype=scores.dtype)
-        scores = node.apply("add", scores, node.apply("triangle", future, diagonal=1))
-    if mask:
-        mask = node.apply("where", mask, node.cast(0), -math.inf) if mask.dtype == "bool" else node.cast(mask)
-        scores = node.apply("add", scores, mask)
-    result = node.apply("matmul", node.apply("softmax", scores, axis=scores.rank - 1), value)
-    if not mask:
-        return result
-    # A query that may attend to nothing gives zeros. The mask tells which those are, once for all layers.
-    peak = node.apply("reduce_max", mask, axes=(mask.rank - 1,), keepdims=True)
-    return node.apply("where", node.apply("equal", peak, -math.inf), 0, result)
-
-
-def _repeated_heads(node: Node, x: Value, heads: int) -> Value:
-    repeats = replaced((1,) * x.rank, x.rank - 3, heads // x.shape[-3])
-    return node.apply("repeat", x, repeats=repeats) if max(repeats) > 1 else x
 
 
 def _each(values: Sequence[int], rank: int) -> Ints:

@@ -1,7 +1,7 @@
 """A bound on the work that a stored program or trace may cause.
 
 A short document can ask for exponential work in many ways, so the work itself is counted: building
-indices, bounding them, and walking expressions and loops. A step takes about a microsecond.
+indices, bounding them, and walking expressions and loops. A step takes a microsecond or two.
 """
 
 from __future__ import annotations

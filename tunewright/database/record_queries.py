@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -76,6 +77,17 @@ class Selection:
         if by_workload := self.workload_conditions():
             found.append(records.c.workload_id.in_(select(workloads.c.id).where(*by_workload).correlate(None)))
         return found
+
+    def failure_conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
+        """Failures are few. Adding zero hides the other indexes, by which SQLite would read every row of a series."""
+        found = dataclasses.replace(self, workload=None, target=None).conditions(connection)
+        for key, table, column in (
+            (self.workload, workloads, records.c.workload_id),
+            (self.target, targets, records.c.target_id),
+        ):
+            if key:
+                found.append(column + 0 == select(table.c.id).where(table.c.key == key).scalar_subquery())
+        return [*found, records.c.status.in_(FAILURES), records.c.latency_us.is_(None)]
 
 
 def list_workloads(connection: Connection, cursor: str | None, limit: int, selection: Selection) -> Page:
@@ -170,9 +182,7 @@ def failures(connection: Connection, selection: Selection) -> list[dict[str, Any
     """For each cause, the count and the commonest messages."""
     count = func.count().label("count")
     query = select(records.c.status, records.c.message, count, func.max(records.c.id).label("record"))
-    query = query.where(
-        *selection.conditions(connection), records.c.status.in_(FAILURES), records.c.latency_us.is_(None)
-    )
+    query = query.where(*selection.failure_conditions(connection))
     causes: dict[str, dict[str, Any]] = {}
     for row in connection.execute(query.group_by(records.c.status, records.c.message).order_by(count.desc(), "record")):
         cause = causes.setdefault(row.status, {"status": row.status, "count": 0, "messages": []})
@@ -184,10 +194,11 @@ def failures(connection: Connection, selection: Selection) -> list[dict[str, Any
 
 def trial_points(connection: Connection, selection: Selection, points: int) -> dict[str, Any]:
     """Trials in order, thinned to `points`. Those that beat all before them are the last to go."""
-    conditions = [*selection.conditions(connection), records.c.codegen_version == CODEGEN_VERSION]
-    rows = connection.execute(
-        select(records.c.id, records.c.latency_us).where(*conditions).order_by(records.c.id)
-    ).all()
+    # Timed and failed trials each have an index, which spares reading their rows.
+    series = select(records.c.id, records.c.latency_us).where(records.c.codegen_version == CODEGEN_VERSION)
+    timed = series.where(*selection.conditions(connection), records.c.latency_us.is_not(None))
+    failed = series.where(*selection.failure_conditions(connection))
+    rows = sorted(connection.execute(timed.union_all(failed)).all(), key=operator.itemgetter(0))
     least, so_far, leaps = math.inf, [], []
     for position, (_, latency) in enumerate(rows):
         if latency is not None and latency < least:

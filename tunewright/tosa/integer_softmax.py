@@ -19,6 +19,7 @@ POWER_BITS = int(SUM_UNIT).bit_length() - 1
 MAX_ROW = 1 << 16
 _BITS = 30
 _ONE = 1 << _BITS
+_RESULT_BITS = 8
 _NEWTON_STEPS = 3
 
 
@@ -32,10 +33,11 @@ def _softmax(b: Builder, x: Value, *, scale: float, axis: int) -> Value:
     dropped = max((length - 1).bit_length() + POWER_BITS - _BITS, 0)
     total = _sum(b, powers, dropped)
 
-    # The total is a mantissa in [1, 2) times a power of two, which the last shift takes out.
+    # The total is a mantissa in [1, 2) times 2^(31 - leading + dropped). The two shifts after the
+    # reciprocal take out that and the reciprocal's own bits, and leave the result's.
     leading = b.map("CLZ", total)
     mantissa = b.map("LOGICAL_LEFT_SHIFT", total, b.map("SUB", leading, 1))
-    shares = b.map("MUL", powers, _reciprocal(b, mantissa), shift=POWER_BITS + dropped)
+    shares = b.map("MUL", powers, _reciprocal(b, mantissa), shift=31 + dropped - _RESULT_BITS)
     steps = b.map("ARITHMETIC_RIGHT_SHIFT", shares, b.map("SUB", _BITS, leading), round=True)
     result = b.reshape(rescale(b, steps, "int8", zeros=(0, -128)), x.shape)
     return b.transpose(result, [order.index(other) for other in range(x.rank)])

@@ -115,7 +115,7 @@ class _Stages:
 
     def evaluated_data(self, name: str, tiles: Buffer) -> Stage:
         points, side = POINTS[self.tile], self.side
-        rows = [np.poly([other for other in points if other != point])[::-1] for point in (*points, math.inf)]
+        rows = [np.poly([other for other in points if other != point])[::-1].tolist() for point in (*points, math.inf)]
         groups = [range(0, side, 2), range(1, side, 2)]
         top, left = (
             corner * self.tile for corner in (self.place.index // self.counts[1], self.place.index % self.counts[1])
@@ -129,7 +129,7 @@ class _Stages:
         points, weights = POINTS[self.tile], self.window.weights
         scales = [math.prod(point - other for other in points if other != point) for point in points]
         rows = [[point**power / scale for power in range(TAPS)] for point, scale in zip(points, scales, strict=True)]
-        table = [[Const(entry, "float64") for entry in row] for row in [*rows, [0, 0, 1]]]
+        table = [[Const(entry, "float64") for entry in row] for row in [*rows, [0.0, 0.0, 1.0]]]
         first, second = (
             _pick(point, [_pick(tap.index, row) for row in table])
             for point, tap in zip(

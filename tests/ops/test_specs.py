@@ -78,12 +78,24 @@ def test_convolution_parameters_reach_the_operator():
         ("matmul:m=99999999999,n=99999999999", r"more than 2\^48 elements"),
         ("matmul:dtype=float8", "Unknown element type"),
         ("relu:shape=2x-3", "negative extent"),
+        ("relu:shape=1,024x8", "whole numbers joined by x"),
+        ("relu:shape=1,024", "whole numbers joined by x"),
         ("conv2d:groups=5", "groups=5 must divide"),
         ("full:value=300,dtype=uint8", "not a value of type uint8"),
         ("relu:shape=" + "1x" * 5000, "longer than"),
     ],
 )
 def test_bad_specs_name_their_cause(text, message):
+    with pytest.raises(TunewrightError, match=message):
+        parse_spec(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("matmul m=5,n=4", "needs a colon"), ("matmul(m=5)", "needs a colon"), ("elu:alpha=1/2", "must be a number")],
+)
+def test_a_mistyped_spec_is_not_taken_for_a_file(text, message):
+    assert is_spec(text)
     with pytest.raises(TunewrightError, match=message):
         parse_spec(text)
 

@@ -90,6 +90,8 @@ def _text(value: Any) -> str:
 def _integers(value: Any) -> tuple[int, ...]:
     if isinstance(value, str):
         inner = re.sub(r"^\[(.*)\]$|^\((.*)\)$", r"\1\2", value).strip().removesuffix(",")
+        if "," in inner and re.search(r"[xX\N{MULTIPLICATION SIGN}]|,0\d", inner):
+            raise ValueError(value)  # as in 1,024x8, where the comma may mark thousands
         value = re.split(r"[xX,\N{MULTIPLICATION SIGN}]", inner) if inner else []
     listed = value if isinstance(value, list | tuple) else [value]
     if len(listed) > 2 * MAX_RANK:

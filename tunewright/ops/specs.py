@@ -27,7 +27,7 @@ class NamedProgram(NamedTuple):
 
 def is_spec(text: str) -> bool:
     """Whether text has the form of a spec rather than that of a path. The operator need not exist."""
-    return re.fullmatch(r"\ufeff?\s*\w+\s*(:[^/\\]*)?", text) is not None
+    return re.fullmatch(r"\ufeff?\s*\w+\s*(:[^/\\]*|:\s*\w+\s*=.*|[\s(]\w+\s*=[^/\\]*)?", text) is not None
 
 
 def parse_spec(text: str) -> NamedProgram:
@@ -44,6 +44,8 @@ def _split(text: str) -> tuple[Spec, list[tuple[str, str]]]:
     if len(text) > MAX_SPEC_LENGTH:
         raise TunewrightError(f"The operator spec is longer than {MAX_SPEC_LENGTH} characters.")
     name, _, rest = text.removeprefix("\ufeff").partition(":")
+    if "=" in name:
+        raise TunewrightError("An operator spec needs a colon after the operator, as in matmul:m=512,n=512,k=512.")
     spec = find_spec(name)
     # A comma that no `name=` follows belongs to a value, as in `shape=[2,3]` or `equation=ij,jk->ik`.
     rest = rest.strip().removesuffix(",")

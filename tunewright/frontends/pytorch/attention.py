@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tunewright.frontends.pytorch.layers import linear
@@ -89,7 +90,7 @@ def _encoder_layer(node: Node, x: Value, width: int, heads: int, *rest: Any) -> 
     mask, mask_type = rest[15:]
 
     def attend(y: Value) -> Value:
-        settings = (*projections, mask, False, False, mask_type)
+        settings: Sequence[Any] = (*projections, mask, False, False, mask_type)
         return _multi_head_attention(node, y, y, y, width, heads, *settings)[0]
 
     def feed_forward(y: Value) -> Value:

@@ -251,7 +251,8 @@ def test_a_cast_to_half_rounds_wherever_it_shows(operator, attributes, expected)
     assert (y.tolist(), z.tolist()) == ([expected], [expected, [0, 0, 0]])
 
 
-def test_layer_normalization_is_read_in_opsets_before_its_own():
+def test_operators_that_were_in_use_before_their_opset_are_read():
+    agrees(make_model([make_node("ThresholdedRelu", ["x"], ["y"], alpha=0.25)], {"x": X}, opset=9), x=X)
     agrees(make_model([make_node("LayerNormalization", ["x", "w"], ["y"])], {"x": X}, {"w": X[0]}, opset=12), x=X)
 
 

@@ -24,6 +24,8 @@ OLDEST_OPSET = 9
 MAX_LIST_LENGTH = 256
 # Their functions draw random numbers or work on sequences, and so cannot be expanded to anything that runs.
 NOT_EXPANDED = ("Bernoulli", "SequenceMap")
+# ONNX Runtime runs these, with the same meaning, in opsets before the one that defined them.
+_IN_USE_BEFORE = {"LayerNormalization": 17, "ThresholdedRelu": 10}
 
 
 def plain_domain(domain: str) -> str:
@@ -39,8 +41,8 @@ def find_schema(operator: str, domain: str, opset: int | None) -> OpSchema:
         raise TunewrightError("the model names no opset for it. The file may be cut off.")
     newest = defs.onnx_opset_version()
     require(opset <= newest, f"opset {opset} is newer than the onnx package, which knows up to {newest}. Upgrade onnx.")
-    if operator == "LayerNormalization" and opset >= OLDEST_OPSET:
-        opset = max(opset, 17)  # ONNX Runtime's optimiser writes it into older models too, with the same meaning
+    if opset >= OLDEST_OPSET:
+        opset = max(opset, _IN_USE_BEFORE.get(operator, opset))
     require(opset > 0 and defs.has(operator, opset, domain), f"the operator does not exist in opset {opset}.")
     schema = defs.get_schema(operator, opset, domain)
     require((operator in CONVERTERS and not domain) or is_function(schema), unknown)

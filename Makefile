@@ -12,7 +12,7 @@ test: $(VENV)/.installed-dev
 
 # The tests that kill real servers and workers, drive a browser, or need PyTorch.
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -n 2 -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

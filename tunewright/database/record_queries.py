@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import operator
 import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, or_, select
 
 from tunewright.database import catalog, trials
@@ -80,7 +80,9 @@ class Selection:
 
     def failure_conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
         """Failures are few. Adding zero hides the other indexes, by which SQLite would read every row of a series."""
-        found = dataclasses.replace(self, workload=None, target=None).conditions(connection)
+        found = dataclasses.replace(self, workload=None, target=None, job=None).conditions(connection)
+        if self.job is not None:
+            found.append(records.c.job_id + 0 == self.job)
         for key, table, column in (
             (self.workload, workloads, records.c.workload_id),
             (self.target, targets, records.c.target_id),
@@ -198,24 +200,23 @@ def trial_points(connection: Connection, selection: Selection, points: int) -> d
     series = select(records.c.id, records.c.latency_us).where(records.c.codegen_version == CODEGEN_VERSION)
     timed = series.where(*selection.conditions(connection), records.c.latency_us.is_not(None))
     failed = series.where(*selection.failure_conditions(connection))
-    rows = sorted(connection.execute(timed.union_all(failed)).all(), key=operator.itemgetter(0))
-    least, so_far, leaps = math.inf, [], []
-    for position, (_, latency) in enumerate(rows):
-        if latency is not None and latency < least:
-            least = latency
-            leaps.append(position)
-        so_far.append(least)
+    # Straight from the driver into NumPy: a row object for each of 100,000 trials takes longer than the query.
+    with connection.execute(timed.union_all(failed)) as result:
+        rows = np.array(result.cursor.fetchall(), np.float64).reshape(-1, 2)
+    ids, latencies = rows[np.argsort(rows[:, 0])].T
+    so_far = np.fmin.accumulate(np.concatenate([[math.inf], latencies]))
+    leaps = np.flatnonzero(so_far[1:] < so_far[:-1]).tolist()
     kept = set(range(len(rows)))
     if len(rows) > points:
         kept = {leaps[position] for position in spread(len(leaps), points // 2)}
         kept.update(spread(len(rows), points - len(kept)))
-    positions = {rows[position].id: position for position in kept}
+    positions = {int(ids[position]): position for position in kept}
     columns = ("id", "status", "latency_us", "predicted", "is_default", "confirmed", "job_id", "job_seconds")
     query = select(*(records.c[name] for name in columns)).where(records.c.id.in_(positions)).order_by(records.c.id)
 
     def describe(row: AnyRow) -> dict[str, Any]:
         position = positions[row.id]
-        least = None if so_far[position] == math.inf else so_far[position]
+        least = None if so_far[position + 1] == math.inf else float(so_far[position + 1])
         return row._asdict() | {"record": row.id, "job": row.job_id, "number": position + 1, "least_latency_us": least}
 
     return {"total": len(rows), "points": [describe(row) for row in connection.execute(query)]}

@@ -123,7 +123,9 @@ class Emitter:
         self.operators += 1
         self.require_room(0)
         moves = OPERATORS[operator].kind in ("reshape", "index", "gather") or operator == "where"
-        halves = {value.narrowed_to for value in inputs if value.dtype == "float32"} if moves else set()
+        # A constant beside a half value is of that type already, so it forces no early rounding.
+        owing = [value for value in inputs if value.dtype == "float32" and (value.narrowed_to or value.array is None)]
+        halves = {value.narrowed_to for value in owing} if moves else set()
         if len(halves) > 1 or operator in _ABRUPT.split():
             inputs = [self.rounded(value, layer) for value in inputs]
         results = self._results(operator, inputs, attributes, layer)

@@ -17,7 +17,7 @@ from tunewright.scheduler import Trace
 CODEGEN_VERSION = 1
 
 Status = Literal["ok", "build_error", "crash", "timeout", "wrong_result"]
-TaskState = Literal["tuning", "exhausted", "failed"]
+TaskState = Literal["tuning", "converged", "exhausted", "failed"]
 
 
 @dataclass(frozen=True, eq=False)

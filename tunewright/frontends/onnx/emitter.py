@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tunewright.errors import TunewrightError
+from tunewright.frontends.composing import GraphValue
 from tunewright.graph import GraphBuilder
 from tunewright.ir import Array
 from tunewright.ops import OPERATORS, count_steps, evaluate_operator
@@ -36,28 +36,16 @@ class LimitError(TunewrightError):
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
-    """A value of the graph. It has an `array` if it is constant, and else depends on the inputs in `sources`.
+class Value(GraphValue):
+    """One that is not constant depends on the inputs in `sources`.
 
     `narrowed_to` is the half type that it was cast to, whose rounding it has not been given. Arithmetic goes without
     that rounding, which would only cost time and digits.
     """
 
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    array: Array | None = None
     sources: frozenset[str] = frozenset()
     narrowed_to: str = ""
     items: tuple[Value, ...] = ()
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
 
 class Origin(NamedTuple):

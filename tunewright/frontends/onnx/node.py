@@ -12,6 +12,7 @@ from onnx import AttributeProto, GraphProto, helper
 from onnx.defs import OpSchema
 
 from tunewright.errors import TunewrightError
+from tunewright.frontends.composing import Composer
 from tunewright.frontends.onnx.emitter import Emitter, Value
 from tunewright.ir import Array
 from tunewright.ir.dtypes import INTEGERS
@@ -43,7 +44,7 @@ def converts(*operators: str, constants: Sequence[str] = (), note: str = "") -> 
 
 
 @dataclass
-class Node:
+class Node(Composer[Value]):
     """It notes which attributes and inputs a converter reads, so that none is ignored by oversight."""
 
     name: str
@@ -144,12 +145,6 @@ class Node:
     def apply(self, operator: str, /, *operands: Operand, **attributes: Any) -> Value:
         return self.apply_all(operator, *operands, **attributes)[0]
 
-    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
-        return x if tuple(shape) == x.shape else self.apply("reshape", x, to=tuple(shape))
-
-    def transpose(self, x: Value, order: Sequence[int]) -> Value:
-        return x if list(order) == list(range(x.rank)) else self.apply("transpose", x, perm=tuple(order))
-
     def cast(self, x: Value, dtype: str) -> Value:
         return x if x.dtype == dtype else self.apply("cast", x, to=dtype)
 
@@ -159,33 +154,6 @@ class Node:
     def along(self, vector: Value, axis: int, rank: int) -> Value:
         """A vector shaped to broadcast along one axis."""
         return self.reshape(vector, (vector.size, *[1] * (rank - axis - 1)))
-
-    def slice(self, x: Value, ranges: dict[int, range]) -> Value:
-        """The elements in a range along some axes, and all along the others."""
-        parts = [ranges.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
-        if parts == list(map(range, x.shape)):
-            return x
-        return self.apply(
-            "slice",
-            x,
-            starts=tuple(part.start if part else 0 for part in parts),
-            sizes=tuple(map(len, parts)),
-            steps=tuple(part.step if len(part) > 1 else 1 for part in parts),
-        )
-
-    def take(self, x: Value, axis: int, place: int) -> Value:
-        """One slice, without its axis."""
-        return self.reshape(self.slice(x, {axis: range(place, place + 1)}), x.shape[:axis] + x.shape[axis + 1 :])
-
-    def concat(self, parts: Sequence[Value], axis: int) -> Value:
-        """In rounds, so that no kernel has very many inputs."""
-        while len(parts) > 1:
-            batches = [parts[start : start + 32] for start in range(0, len(parts), 32)]
-            parts = [self.apply("concat", *batch, axis=axis) if len(batch) > 1 else batch[0] for batch in batches]
-        return parts[0]
-
-    def stack(self, parts: Sequence[Value], axis: int) -> Value:
-        return self.concat([self.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
 
 
 def _plain(value: Any) -> Any:

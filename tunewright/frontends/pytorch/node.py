@@ -3,40 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from tunewright.frontends.composing import Composer, GraphValue
 from tunewright.frontends.pytorch.tensors import HALVES, computed_as, scalar_array, type_name, without_repeats
 from tunewright.graph import GraphBuilder
-from tunewright.ir import Array
 from tunewright.ir.dtypes import FLOATS
-from tunewright.ops.shapes import Ints, checked_axis, replaced
-
-# So that no kernel has very many inputs.
-_MOST_JOINED = 32
+from tunewright.ops.shapes import Ints, checked_axis
 
 
-@dataclass(frozen=True)
-class Value:
-    """A value of the graph. It has an `array` if it is constant."""
-
-    name: str
-    shape: Ints
-    dtype: str
-    array: Array | None = None
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
+class Value(GraphValue):
     def axis(self, dim: int) -> int:
         """PyTorch gives a rank-0 tensor the axes 0 and -1."""
         return checked_axis(dim, max(self.rank, 1))
@@ -74,7 +55,7 @@ def converts(*operators: str, takes_items: bool = False) -> Callable[[Convert], 
 
 
 @dataclass(frozen=True)
-class Node:
+class Node(Composer[Value]):
     """`shape` and `torch_dtype` are those of the first result. `examples` are the arguments as PyTorch traced them."""
 
     builder: GraphBuilder
@@ -131,14 +112,8 @@ class Node:
     def scaled(self, x: Value, factor: Operand) -> Value:
         return x if factor == 1 else self.apply("multiply", x, self.cast(factor, x.dtype))
 
-    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
-        return x if tuple(shape) == x.shape else self.apply("reshape", x, to=tuple(shape))
-
     def broadcast(self, x: Value, shape: Sequence[int]) -> Value:
         return self.reshape(x, shape) if x.size == math.prod(shape) else self.apply("broadcast", x, to=tuple(shape))
-
-    def transpose(self, x: Value, order: Sequence[int]) -> Value:
-        return x if list(order) == list(range(x.rank)) else self.apply("transpose", x, perm=tuple(order))
 
     def swap_last(self, x: Value) -> Value:
         return self.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)) if x.rank > 1 else x
@@ -146,22 +121,3 @@ class Node:
     def with_axis(self, x: Value) -> Value:
         """A rank-0 value as a vector, for an operator that needs an axis."""
         return self.reshape(x, x.shape or (1,))
-
-    def slice(self, x: Value, ranges: Mapping[int, range]) -> Value:
-        """The elements in a range along some axes, and all along the others."""
-        parts = [ranges.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
-        if parts == list(map(range, x.shape)):
-            return x
-        starts = tuple(part.start if part else 0 for part in parts)
-        steps = tuple(part.step if len(part) > 1 else 1 for part in parts)
-        return self.apply("slice", x, starts=starts, sizes=tuple(map(len, parts)), steps=steps)
-
-    def take(self, x: Value, axis: int, place: int) -> Value:
-        """One slice, without its axis."""
-        return self.reshape(self.slice(x, {axis: range(place, place + 1)}), replaced(x.shape, axis))
-
-    def concat(self, parts: Sequence[Value], axis: int) -> Value:
-        while len(parts) > 1:
-            batches = [parts[start : start + _MOST_JOINED] for start in range(0, len(parts), _MOST_JOINED)]
-            parts = [self.apply("concat", *batch, axis=axis) if len(batch) > 1 else batch[0] for batch in batches]
-        return parts[0]

@@ -12,7 +12,6 @@ from tunewright.errors import TunewrightError
 from tunewright.frontends.fixed_point import BYTE_SPAN, MAX_SHIFT, FixedPoint, fixed_point, largest_sum
 from tunewright.frontends.tflite.node import Node, Results, Value, converts
 from tunewright.frontends.tflite.quantization import (
-    FULL_INT8,
     fused_limits,
     is_quantized,
     limited,
@@ -21,6 +20,7 @@ from tunewright.frontends.tflite.quantization import (
     require_same_scale,
     widened,
 )
+from tunewright.frontends.tflite.reading import FULL_INT8
 from tunewright.ir import Array
 from tunewright.ops.shapes import Ints, checked_axis, require
 

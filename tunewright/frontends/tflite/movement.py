@@ -11,9 +11,6 @@ from tunewright.frontends.tflite.node import Node, Results, Value, converts
 from tunewright.frontends.tflite.quantization import fused_limits, is_quantized, limited, require_same_scale
 from tunewright.ops.shapes import checked_axes, checked_axis, replaced, require
 
-# Keeps the number of a kernel's inputs small.
-_MOST_JOINED = 32
-
 
 @converts("SHAPE")
 def _shape(node: Node) -> Results:
@@ -38,13 +35,9 @@ def _squeeze(node: Node) -> Results:
     return node.reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
 
 
-def _with_axis(node: Node, x: Value, axis: int) -> Value:
-    return node.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
-
-
 @converts("EXPAND_DIMS")
 def _expand_dims(node: Node) -> Results:
-    return _with_axis(node, node[0], node.axis(1, node[0].rank + 1))
+    return node.stack([node[0]], node.axis(1, node[0].rank + 1))
 
 
 @converts("TRANSPOSE")
@@ -81,24 +74,18 @@ def _pad(node: Node) -> Results:
     return node.apply("pad", x, before=before, after=after, value=value)
 
 
-def _joined(node: Node, parts: Sequence[Value], axis: int) -> Value:
-    require_same_scale(node, *node.inputs())
-    while len(parts) > 1:
-        batches = [parts[start : start + _MOST_JOINED] for start in range(0, len(parts), _MOST_JOINED)]
-        parts = [node.apply("concat", *batch, axis=axis) if len(batch) > 1 else batch[0] for batch in batches]
-    return parts[0]
-
-
 @converts("CONCATENATION")
 def _concatenation(node: Node) -> Results:
     axis = checked_axis(node.option("Axis"), node[0].rank)
-    return limited(node, _joined(node, node.inputs(), axis), fused_limits(node))
+    require_same_scale(node, *node.inputs())
+    return limited(node, node.concat(node.inputs(), axis), fused_limits(node))
 
 
 @converts("PACK")
 def _pack(node: Node) -> Results:
     axis = checked_axis(node.option("Axis"), node[0].rank + 1)
-    return _joined(node, [_with_axis(node, x, axis) for x in node.inputs()], axis)
+    require_same_scale(node, *node.inputs())
+    return node.stack(node.inputs(), axis)
 
 
 def _split(node: Node, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:

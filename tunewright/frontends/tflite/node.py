@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tunewright.errors import TunewrightError
+from tunewright.frontends.composing import Composer, GraphValue
 from tunewright.frontends.tflite.reading import Quantization, StoredOperator, StoredTensor
 from tunewright.graph import GraphBuilder
 from tunewright.ir import Array
@@ -21,18 +22,10 @@ MAX_FOLDED_STEPS = 1 << 12
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
-    """A value of the graph. Only a tensor of the file has a `quantization`."""
+class Value(GraphValue):
+    """Only a tensor of the file has a `quantization`."""
 
-    name: str
-    shape: Ints
-    dtype: str
-    array: Array | None = None
     quantization: Quantization | None = None
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
 
 
 Results = Value | Sequence[Value]
@@ -50,7 +43,7 @@ def converts(*operators: str) -> Callable[[Convert], Convert]:
 
 
 @dataclass(frozen=True)
-class Node:
+class Node(Composer[Value]):
     name: str
     stored: StoredOperator
     given: Sequence[Value | None]
@@ -107,19 +100,3 @@ class Node:
             return self.constant(array, array.dtype.name)
         name = self.builder.apply(operator, *(value.name for value in operands), name=self.name, **attributes)
         return Value(name, *self.builder.types[name])
-
-    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
-        return x if tuple(shape) == x.shape else self.apply("reshape", x, to=tuple(shape))
-
-    def slice(self, x: Value, ranges: dict[int, range]) -> Value:
-        """The elements in a range along some axes, and all along the others."""
-        parts = [ranges.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
-        if parts == list(map(range, x.shape)):
-            return x
-        return self.apply(
-            "slice",
-            x,
-            starts=tuple(part.start if part else 0 for part in parts),
-            sizes=tuple(map(len, parts)),
-            steps=tuple(part.step if len(part) > 1 else 1 for part in parts),
-        )

@@ -10,7 +10,7 @@ import numpy.typing as npt
 from tunewright.errors import TunewrightError
 from tunewright.frontends.fixed_point import BYTE_SPAN, FixedPoint, fixed_point
 from tunewright.frontends.tflite.node import Node, Value
-from tunewright.frontends.tflite.reading import Quantization, StoredTensor
+from tunewright.frontends.tflite.reading import FULL_INT8, Quantization, StoredTensor
 from tunewright.ir import Array
 from tunewright.ir.dtypes import value_range
 from tunewright.ops.requantization import BYTES
@@ -21,7 +21,6 @@ Limits = tuple[float, float]
 UNLIMITED = (-math.inf, math.inf)
 # By the number of the fused activation function.
 LIMITS: dict[int, Limits] = {0: UNLIMITED, 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
-FULL_INT8 = "Convert the model with full int8 quantisation, or with none."
 
 
 def is_quantized(x: Value | StoredTensor) -> bool:

@@ -23,6 +23,7 @@ from tunewright.ir.expr import MAX_RANK
 IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3
 MAX_FILE_BYTES = 2 << 30
+FULL_INT8 = "Convert the model with full int8 quantisation, or with none."
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -162,11 +163,10 @@ def _tensor(model: Any, stored: Any, number: int, data: bytes) -> StoredTensor:
 
 
 def _obstacle(stored: Any, dtype: str, quantization: Quantization | None) -> str:
-    mend = "Convert the model with full int8 quantisation, or with none."
     if stored.Quantization() and stored.Quantization().DetailsType():
-        return f"has block-wise or custom quantisation, which is not supported. {mend}"
+        return f"has block-wise or custom quantisation, which is not supported. {FULL_INT8}"
     if dtype == "int4" or (dtype == "int16" and quantization):
-        return f"has {dtype} quantisation, which is not supported. {mend}"
+        return f"has {dtype} quantisation, which is not supported. {FULL_INT8}"
     if dtype not in (*DTYPES, "float16"):
         return f"has the element type {dtype}, which is not supported."
     if stored.Sparsity():

@@ -12,9 +12,9 @@ from pydantic import BaseModel, ValidationError
 
 from tunewright.client.session import Session, UnavailableError, backoff
 from tunewright.errors import TunewrightError
-from tunewright.ir import program_to_json
 from tunewright.protocol import ENDED_STATES, BudgetRequest, Job, JobRequest, JobSummary, Page, TracedRecord
-from tunewright.protocol.common import MAX_ID
+from tunewright.protocol.common import MAX_ID, sendable
+from tunewright.protocol.jobs import workload_fields
 from tunewright.records import CODEGEN_VERSION, Candidate, Measurement, Task, Trial
 from tunewright.scheduler import Trace
 from tunewright.target import Target
@@ -43,20 +43,11 @@ class Client(Session):
         """Only programs are sent: tuning needs shapes, not weights."""
         if not tasks:
             raise TunewrightError("There is nothing to tune: the model has no kernels.")
-        workloads = [
-            {
-                "program": program_to_json(task.workload.program),
-                "name": _label(task.workload.name),
-                "weight": task.weight,
-                "layers": list(map(_label, task.layers)),
-            }
-            for task in tasks
-        ]
         request = _checked(
             JobRequest,
-            workloads=workloads,
+            workloads=list(map(workload_fields, tasks)),
             budget={"trials": trials, "seconds": seconds},
-            name=name and _label(name),
+            name=name and sendable(name),
             seed=seed and seed % (MAX_ID + 1),
             target=target,
             threads=threads,
@@ -123,10 +114,6 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         *lines, rest = (rest + chunk).split(b"\n")
         yield from lines
-
-
-def _label(name: str) -> str:
-    return name.encode(errors="replace").decode()[:1024]
 
 
 def _checked(kind: type[Model], **fields: Any) -> Model:

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 MAX_BODY_BYTES = 8 << 20
 MAX_NESTING = 64
 MAX_WORKLOADS = 1000
+MAX_LAYERS = 10_000
+MAX_NAME_LENGTH = 1024
 MAX_TENSOR_BYTES = 4 << 30
 MAX_TRIALS = 1_000_000_000
 MAX_SECONDS = 365 * 86400
@@ -31,7 +33,12 @@ def _check_nesting(document: dict[str, Any]) -> dict[str, Any]:
 
 
 Document = Annotated[dict[str, Any], AfterValidator(_check_nesting)]
-Name = Annotated[str, Field(max_length=1024)]
+Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
+
+
+def sendable(text: str, length: int = MAX_NAME_LENGTH) -> str:
+    """Cut to a length, and without the lone surrogates that a file's name may hold and JSON may not."""
+    return text.encode(errors="replace").decode()[:length]
 
 
 class Request(BaseModel):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from tunewright.ir import program_to_json
 from tunewright.protocol.common import (
     MAX_ID,
+    MAX_LAYERS,
     MAX_SECONDS,
     MAX_TRIALS,
     MAX_WORKLOADS,
@@ -17,7 +19,9 @@ from tunewright.protocol.common import (
     Message,
     Name,
     Request,
+    sendable,
 )
+from tunewright.records import Task
 from tunewright.target import MAX_THREADS
 
 State = Literal["queued", "running", "paused", "finished", "failed", "cancelled"]
@@ -50,13 +54,23 @@ class WorkloadRequest(Request):
     name: Name | None = None
     weight: float = Field(1, gt=0, le=1e9)
     """How many times the model runs this workload in one call."""
-    layers: list[Name] = Field(default_factory=list, max_length=10_000)
+    layers: list[Name] = Field(default_factory=list, max_length=MAX_LAYERS)
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if (self.op is None) == (self.program is None) or (self.params and self.op is None):
             raise ValueError('give either "op" with its "params", or "program"')
         return self
+
+
+def workload_fields(task: Task) -> dict[str, Any]:
+    """A task as the fields of a `WorkloadRequest`. Its names only label it, so they are cut to fit."""
+    return {
+        "program": program_to_json(task.workload.program),
+        "name": sendable(task.workload.name),
+        "weight": task.weight,
+        "layers": list(map(sendable, task.layers[:MAX_LAYERS])),
+    }
 
 
 class JobOptions(Request):

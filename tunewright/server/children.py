@@ -12,7 +12,7 @@ import subprocess
 import threading
 import time
 
-from tunewright.server.chores import module_command
+from tunewright.processes import module_command
 
 _FAREWELL_SECONDS = 8
 _LONGEST_PAUSE_SECONDS = 30

@@ -10,25 +10,22 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tunewright.errors import TunewrightError
+from tunewright.processes import module_command
+
+Answer = TypeVar("Answer")
 
 _SECONDS = 300
 _turns = threading.Semaphore(2)
 
 
-def module_command(module: str, *arguments: str, **variables: str) -> dict[str, Any]:
-    """Arguments of Popen that run a module of this installation, wherever the working folder is."""
-    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    # The idle threads of a BLAS spin, and would disturb a worker's timings on this machine.
-    environment = {**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1", **variables}
-    return {"args": [sys.executable, "-P", "-m", module, *arguments], "env": environment, "start_new_session": True}
-
-
-def run_chore(name: str, **arguments: Any) -> Any:
-    request = json.dumps([name, arguments]).encode()
+def run_chore(chore: Callable[..., Answer], **arguments: Any) -> Answer:
+    """Call one of the functions below in a new process."""
+    request = json.dumps([chore.__name__, arguments]).encode()
     try:
         with _turns:
             done = subprocess.run(**module_command(__name__), input=request, stdout=subprocess.PIPE, timeout=_SECONDS)
@@ -39,26 +36,19 @@ def run_chore(name: str, **arguments: Any) -> Any:
     answer = json.loads(done.stdout)
     if "error" in answer:
         raise TunewrightError(answer["error"])
-    return answer["value"]
+    value: Answer = answer["value"]
+    return value
 
 
-def _workloads(path: str, dims: dict[str, int]) -> list[dict[str, Any]]:
+def read_workloads(path: str, dims: dict[str, int]) -> list[dict[str, Any]]:
     from tunewright.frontends import load_upload
     from tunewright.graph import extract_tasks
-    from tunewright.ir import program_to_json
+    from tunewright.protocol.jobs import workload_fields
 
-    return [
-        {
-            "program": program_to_json(task.workload.program),
-            "name": task.workload.name[:1024],
-            "weight": task.weight,
-            "layers": [layer[:1024] for layer in task.layers[:10_000]],
-        }
-        for task in extract_tasks(load_upload(Path(path), dims))
-    ]
+    return list(map(workload_fields, extract_tasks(load_upload(Path(path), dims))))
 
 
-def _code(program: Any, trace: Any, target: Any, form: str) -> str:
+def write_code(program: Any, trace: Any, target: Any, form: str) -> str:
     from tunewright.codegen import assembly, generate
     from tunewright.ir import program_from_json
     from tunewright.scheduler import Trace, replay
@@ -72,8 +62,9 @@ def _code(program: Any, trace: Any, target: Any, form: str) -> str:
 def _main() -> None:
     name, arguments = json.load(sys.stdin)
     os.nice(5)
+    chores: dict[str, Callable[..., Any]] = {chore.__name__: chore for chore in (read_workloads, write_code)}
     try:
-        answer = {"value": _workloads(**arguments) if name == "workloads" else _code(**arguments)}
+        answer = {"value": chores[name](**arguments)}
     except TunewrightError as error:
         answer = {"error": str(error)}
     json.dump(answer, sys.stdout)

@@ -1,4 +1,4 @@
-"""The server's side of the workers' requests."""
+"""Keeping a fleet's load on the database small: its writes take turns, and its idle workers share one poll."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from tunewright.database import ConflictError, DatabaseError, NotFoundError
 from tunewright.errors import TunewrightError
 from tunewright.protocol import Problem
-from tunewright.protocol.common import MAX_NESTING
+from tunewright.protocol.common import MAX_NESTING, sendable
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_DETAIL = 4000
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
     document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-    document["detail"] = detail[:_MAX_DETAIL].encode(errors="replace").decode()
+    document["detail"] = sendable(detail, _MAX_DETAIL)
     return Response(json.dumps(document), status, headers, MEDIA_TYPE)
 
 

@@ -1,4 +1,4 @@
-"""From a request to a queued job: its tasks, its target, and the limits."""
+"""From a request to a queued job: its tasks, its target, and the limits. `searcher` finds the job in SQL."""
 
 from __future__ import annotations
 

@@ -20,6 +20,7 @@ from tunewright.errors import TunewrightError
 from tunewright.ir import program_from_json
 from tunewright.measure import Measurer
 from tunewright.protocol import Heartbeat, Lease, LeaseId, Receipt, Registration, Renewal, Report, Result
+from tunewright.protocol.common import sendable
 from tunewright.records import CODEGEN_VERSION, Batch, Candidate, Measurement, Workload
 from tunewright.target import Target, usable_cores
 
@@ -163,13 +164,11 @@ class Worker:
 def run_worker(server: str, token: str | None, threads: int | None, name: str | None, stop: threading.Event) -> None:
     target = _worker_target(threads)
     with Session(server, token) as session, Measurer(target) as measurer:
-        label = (name or socket.gethostname()).encode(errors="replace").decode()[:200]
-        Worker(session, measurer, label, stop).run()
+        Worker(session, measurer, sendable(name or socket.gethostname(), 200), stop).run()
 
 
 def _result(measurement: Measurement) -> Result:
-    message = measurement.message.encode(errors="replace").decode()[:2000]
-    return Result.model_validate(measurement.to_json() | {"message": message})
+    return Result.model_validate(measurement.to_json() | {"message": sendable(measurement.message, 2000)})
 
 
 def _worker_target(threads: int | None) -> Target:

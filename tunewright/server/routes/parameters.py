@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import Path, Query
+from fastapi import Header, Path, Query
 
 from tunewright.protocol.common import KEY_PATTERN, MAX_ID, TARGET_PATTERN
 
@@ -16,3 +16,7 @@ Words = Annotated[str | None, Query(alias="q", max_length=200, description="Word
 TargetKey = Annotated[str | None, Query(pattern=TARGET_PATTERN, description="A target's key.")]
 WorkloadKey = Annotated[str | None, Query(pattern=KEY_PATTERN, description="A workload's key.")]
 JobId = Annotated[int | None, Query(ge=0, le=MAX_ID)]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(min_length=1, max_length=255, description="A request that is sent again under one key makes no second job."),
+]

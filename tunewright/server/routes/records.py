@@ -26,7 +26,7 @@ from tunewright.protocol.common import KEY_PATTERN, TARGET_PATTERN
 from tunewright.records import CODEGEN_VERSION, Status
 from tunewright.scheduler import Trace, replay
 from tunewright.server.access import READER
-from tunewright.server.chores import run_chore
+from tunewright.server.chores import run_chore, write_code
 from tunewright.server.context import Service
 from tunewright.server.routes.parameters import Cursor, Id, JobId, Limit, Points, TargetKey, Words, WorkloadKey
 
@@ -137,8 +137,8 @@ def get_code(service: Service, id: Id, form: Literal["loops", "llvm", "assembly"
         record = record_queries.record(connection, id)
     if form == "loops":
         return str(replay(program_from_json(record["program"]), Trace.from_json(record["trace"])).program)
-    return str(
-        run_chore("code", program=record["program"], trace=record["trace"], target=record["description"], form=form)
+    return run_chore(
+        write_code, program=record["program"], trace=record["trace"], target=record["description"], form=form
     )
 
 

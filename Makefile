@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/pip install --quiet
+PYTEST := $(BIN)/pytest -q -n 2 --dist worksteal
 
 .PHONY: demo test test-slow lint
 
@@ -8,11 +10,11 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(PYTEST) -m "not slow"
 
-# The tests that kill real servers and workers, drive a browser, or need PyTorch.
+# The tests that kill real servers and workers, drive a browser, install the wheel, run the docs, or need PyTorch.
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n 2 -m slow
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -24,10 +26,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[server,bench]"
+	$(INSTALL) --editable ".[server,bench]"
 	$(BIN)/python -m compileall -q tunewright
 	touch $@
 
-$(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install --quiet --editable ".[dev]"
-	touch $@
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable ".[dev]"
+	$(BIN)/python -m compileall -q tunewright
+	touch $@ $(VENV)/.installed

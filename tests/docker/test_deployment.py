@@ -56,7 +56,7 @@ def test_the_images_steps_and_the_compose_files_commands_tune_a_job(tmp_path, po
     for line in instructions("source", "COPY"):
         for name in line.split()[:-1]:
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
-    clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    clean = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")}
     clean["PIP_COMPILE"] = "0"
     clean["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{clean['PATH']}"
     installs = [

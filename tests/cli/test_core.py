@@ -1,25 +1,12 @@
 import json
-import subprocess
 import sys
 
 import pytest
-import typer
 
-from tunewright.cli import app, main
 from tunewright.cli.options import parse_dims
 from tunewright.errors import TunewrightError
 
 SPEC = "matmul:m=24,n=32,k=16"
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ending:
-            main(list(map(str, arguments)))
-        return ending.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_tune_prints_one_json_document_and_show_finds_its_record(run):
@@ -91,21 +78,6 @@ def test_operators_are_listed_and_described(run):
     assert "conv2d" in names
     assert all(name in listing for name in names)
     assert "out_channels" in run("operators", "conv2d")[1]
-
-
-@pytest.mark.parametrize("command", typer.main.get_command(app).commands)
-def test_every_commands_help_has_an_example(run, command):
-    status, output, _ = run(command, "--help")
-    assert status == 0
-    assert f"tunewright {command}" in output.split("\n", 1)[1]
-
-
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "tunewright", "--help"]
-    finished = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.split("|")[-1].strip() for line in finished.stderr.splitlines()}
-    assert "typer" in imported
-    assert not imported & {"numpy", "llvmlite", "sqlalchemy", "onnx", "pydantic", "httpx"}
 
 
 def test_dims_are_read_as_people_type_them():

@@ -8,7 +8,6 @@ import onnx.parser
 import pytest
 
 import tunewright as tw
-from tunewright.cli import main
 from tunewright.cli.bench import verdict
 from tunewright.database import open_database
 from tunewright.executable.bench import Comparison, Result
@@ -34,16 +33,6 @@ def model(tmp_path):
     return save(
         tmp_path / "my model.onnx", "m (float[batch, 4] x) => (float[batch, 3] y) {h = MatMul(x, w) y = Softmax(h)}"
     )
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ending:
-            main(list(map(str, arguments)))
-        return ending.value.code, *capsys.readouterr()
-
-    return run
 
 
 def record(model, count):

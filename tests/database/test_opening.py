@@ -1,7 +1,10 @@
+import _thread
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -68,7 +71,7 @@ def test_a_url_a_path_and_the_default_name_one_file():
     path = os.environ["TUNEWRIGHT_DB"]
     with open_database() as database:
         store(database, [5.0])
-    for name in (path, f"sqlite:///{path}"):
+    for name in (path, f"{path}\r", f"sqlite:///{path}"):
         with open_database(name, create=False) as database:
             assert database.best([MATMUL.key], TARGET)[MATMUL.key].measurement.latency_us == 5.0
 
@@ -96,6 +99,10 @@ def test_other_files_are_refused_untouched(tmp_path):
         (3, "not a database"),
         ("mysql://x/y", "not supported"),
         ("postgresql://h:x/", "malformed"),
+        ("sqlite://tuning.db", "three slashes"),
+        ("sqlite://results/tuning.db", "three slashes"),
+        ("sqlite:///which?.db", "not part of the name"),
+        ("sqlite:///file:tuning.db?mode=ro&uri=true", "not part of the name"),
     ],
 )
 def test_bad_names_are_refused(name, cause):
@@ -126,6 +133,29 @@ def test_a_locked_file_can_be_read_and_says_why_it_cannot_be_written(tmp_path, m
         assert database.history(MATMUL.key, TARGET) == []
         with pytest.raises(DatabaseError, match="locked by another program"):
             store(database, [5.0])
+
+
+def test_ctrl_c_ends_the_wait_for_a_lock(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "BUSY_SECONDS", 1e5)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with open_database(tmp_path / "tuning.db") as holder, open_database(holder.path) as database:
+            with holder.write(), pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.1, _thread.interrupt_main).start()
+                store(database, [5.0])
+            store(database, [6.0])
+            assert len(database.history(MATMUL.key, TARGET)) == 1
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def test_a_damaged_record_names_the_database(tmp_path):
+    with open_database(tmp_path / "tuning.db") as database:
+        store(database, [5.0])
+        with database.write() as link:
+            link.exec_driver_sql("UPDATE records SET trace = substr(trace, 1, 20)")
+        with pytest.raises(DatabaseError, match=r"tuning\.db is damaged"):
+            database.best([MATMUL.key], TARGET)
 
 
 def test_a_file_on_a_read_only_disk_is_read_without_a_trace(tmp_path, monkeypatch):

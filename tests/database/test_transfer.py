@@ -77,7 +77,7 @@ def test_slips_in_file_names_lose_nothing(lines, run, tmp_path):
     source = tmp_path / "source.db"
     assert "is a database" in run("export", source, "--db", source, status=2)
     assert "no database" in run("export", "--db", tmp_path / "absent.db", status=2)
-    assert "cannot be written" in run("export", tmp_path / "absent" / "a.jsonl", "--db", source, status=2)
+    assert "cannot be written" in run("export", source / "a.jsonl", "--db", source, status=2)
     assert "No such file" in run("import", tmp_path / "absent.jsonl", status=2)
     assert "Line 1" in run("import", source, status=2)
     assert run("export", "--db", source).splitlines() == lines

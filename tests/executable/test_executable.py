@@ -1,5 +1,6 @@
 import os
 import random
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -173,6 +174,37 @@ def test_after_a_fork(network):
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_after_a_fork_in_the_middle_of_other_threads_calls(network):
+    graph, executable = network
+    inputs, over = random_inputs(graph), threading.Event()
+    (expected,) = executable.run(inputs)
+
+    def is_right(*_):
+        return np.array_equal(executable.run(inputs)[0], expected)
+
+    def keep_calling():
+        while not over.is_set():
+            assert is_right()
+
+    def status_of_a_child():
+        if child := os.fork():
+            return os.waitpid(child, 0)[1]
+        try:
+            with ThreadPoolExecutor(4) as callers:
+                os._exit(0 if all(callers.map(is_right, range(8))) else 1)
+        finally:
+            os._exit(2)
+
+    with ThreadPoolExecutor(3) as pool:
+        busy = [pool.submit(keep_calling) for _ in range(3)]
+        try:
+            assert [status_of_a_child() for _ in range(4)] == [0] * 4
+        finally:
+            over.set()
+    assert [each.exception() for each in busy] == [None] * 3
 
 
 def test_the_profile_has_a_time_for_each_kernel(network):

@@ -72,11 +72,17 @@ def test_what_cannot_be_loaded(source, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "is empty"), ('{"format": ', "not valid JSON"), ("[" * 100_000, "not valid JSON"), ("{}", "not a program")],
-    ids=["empty", "cut", "deep", "other"],
+    [
+        ("", "is empty"),
+        ('{"format": ', "not valid JSON"),
+        ("[" * 100_000, "not valid JSON"),
+        ("{}", "not a program"),
+        ('"Maß"', "Save it as UTF-8"),
+    ],
+    ids=["empty", "cut", "deep", "other", "code page"],
 )
 def test_bad_program_files(tmp_path, text, message):
-    (tmp_path / "p.json").write_text(text)
+    (tmp_path / "p.json").write_text(text, "cp1252")
     with pytest.raises(TunewrightError, match=f"p.json.*{message}"):
         load(tmp_path / "p.json")
 

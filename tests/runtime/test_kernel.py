@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from tunewright.codegen import compile_object
-from tunewright.runtime import aligned_copy, aligned_empty, load_kernel, start_runtime
+from tunewright.runtime import aligned_empty, load_kernel, start_runtime
 from tunewright.target import Target
 
 SINE = """
@@ -62,6 +62,5 @@ def test_a_dropped_kernel_is_unloaded(code):
 
 @pytest.mark.parametrize("shape", [(), (1,), (3, 5)])
 def test_aligned_arrays(shape):
-    array = np.full(shape, 3, np.int16)
-    assert aligned_empty(shape, "int16").ctypes.data % 64 == aligned_copy(array).ctypes.data % 64 == 0
-    np.testing.assert_array_equal(aligned_copy(array), array, strict=True)
+    array = aligned_empty(shape, "int16")
+    assert (array.shape, array.dtype, array.ctypes.data % 64) == (shape, np.int16, 0)

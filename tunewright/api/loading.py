@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def load(source: Any, dims: Mapping[str, int] | None = None) -> Graph:
-    """Read an ONNX or TFLite file, an `onnx.ModelProto`, a program or its JSON file, or an operator spec.
+    """Read a .onnx, .pt2, .tflite or .json file, an operator spec, a program, a `ModelProto` or an `ExportedProgram`.
 
     `dims` binds a model's symbolic sizes, as in `{"batch": 1}`.
     """

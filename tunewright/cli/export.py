@@ -13,6 +13,7 @@ from tunewright.cli.options import Dims, Json, WorkloadArgument, parse_dims
 from tunewright.cli.output import print_json, printable
 from tunewright.cli.tables import format_bytes
 from tunewright.errors import TunewrightError
+from tunewright.files import user_path
 
 if TYPE_CHECKING:
     from tunewright.tosa import Export
@@ -42,7 +43,7 @@ def command(
     from tunewright.api import load
     from tunewright.tosa import write_tosa
 
-    source, output = os.path.expanduser(workload), Path(os.path.expanduser(output))
+    source, output = user_path(workload), user_path(output)
     if os.path.exists(source) and os.path.exists(output) and os.path.samefile(source, output):
         raise TunewrightError(f"{output} is the model itself. Name another file, such as {output.stem}.tosa.")
     export = write_tosa(load(workload, parse_dims(dim)), output)

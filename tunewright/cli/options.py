@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -45,6 +46,17 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on s
 
 # A symbolic size may have any name, commas included, so a binding ends only after its number.
 _BINDING = re.compile(r"([^=]+)=\s*(\d{1,18})\s*(?:,|$)", re.ASCII)
+
+
+def rejoin_lists(arguments: Sequence[str]) -> list[str]:
+    """Put together again what the shell split in an unquoted `matmul: m=512, n=512`."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and joined[-1].endswith((",", ":")) and re.match(r"\w+=", argument):
+            joined[-1] += argument
+        else:
+            joined.append(argument)
+    return joined
 
 
 def parse_dims(bindings: list[str] | None) -> dict[str, int]:

@@ -18,7 +18,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
             heading.lstrip(">"), justify="right" if is_number else "left", no_wrap=is_number, overflow="fold"
         )
     for row in rows:
-        table.add_row(*(one_line(str(cell)) for cell in row))
+        table.add_row(*(_one_line(str(cell)) for cell in row))
     output = console()
     if not output.is_terminal:
         output.width = 10_000  # so that a file or a pipe gets each row on one line
@@ -28,7 +28,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         print(line.rstrip())
 
 
-def one_line(text: str) -> str:
+def _one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 

@@ -8,6 +8,8 @@ import re
 import select
 import sqlite3
 import threading
+import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,8 +20,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.pool import QueuePool, StaticPool
 
 from tunewright.errors import TunewrightError
+from tunewright.extras import how_to_install
 
 BUSY_SECONDS = 30.0
+_SLICE_SECONDS = 0.25
 
 _SQLITE_MENDS = {
     "SQLITE_NOTADB": "is not a database. Name another file",
@@ -51,17 +55,24 @@ def locate(db: str | os.PathLike[str] | None) -> URL:
     if not isinstance(db, str | os.PathLike) or not str(db).strip() or "\0" in str(db):
         raise DatabaseError(f"{db!r} is not a database. Give the path of a SQLite file, or a postgresql:// URL.")
     if not isinstance(db, str) or not re.match(r"\s*[\w+]+://", db):
-        url = URL.create("sqlite", database=os.fspath(db))
+        # A script or a file of variables with Windows line ends leaves one on the name.
+        url = URL.create("sqlite", database=os.fspath(db).rstrip("\r\n"))
     else:
         try:
             url = make_url(db.strip())
         except (exc.ArgumentError, ValueError):
             raise DatabaseError("The database URL is malformed. Write postgresql://USER:PASSWORD@HOST/NAME.") from None
+        if url.drivername.startswith("sqlite") and "?" in db and (not url.query or "uri" in url.query):
+            raise DatabaseError("What follows ? in a SQLite URL is not part of the name. Give the file's path instead.")
     backend = url.drivername.partition("+")[0].lower()
     if backend in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if backend != "sqlite":
         raise DatabaseError(f"{backend} databases are not supported. Give a SQLite path, or a postgresql:// URL.")
+    if url.host or url.username:
+        raise DatabaseError(
+            "A SQLite URL has three slashes before its path, as in sqlite:///tuning.db. Or give the path."
+        )
     if url.database in (None, "", ":memory:"):
         return URL.create("sqlite")
     return URL.create("sqlite", database=os.path.abspath(os.path.expanduser(str(url.database))))
@@ -105,8 +116,13 @@ class Engines:
         with self._plain_errors(), self._turn, self._writer.begin() as connection:
             if self.is_sqlite:
                 # A transaction that reads first could not wait for the write lock later.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                _wait_to_execute(connection.connection.driver_connection, "BEGIN IMMEDIATE")
             yield connection
+
+    def use_write_ahead_log(self) -> None:
+        """Let SQLite's readers go on beside a writer."""
+        with self.read() as connection:
+            _wait_to_execute(connection.connection.driver_connection, "PRAGMA journal_mode=WAL")
 
     def close(self) -> None:
         self._reader.dispose()
@@ -117,8 +133,8 @@ class Engines:
         connection = sqlite3.connect(address, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         try:
             for setting in ("foreign_keys=ON", "synchronous=FULL", "journal_size_limit=67108864"):
-                connection.execute(f"PRAGMA {setting}")
-        except sqlite3.Error:
+                _wait_to_execute(connection, f"PRAGMA {setting}")
+        except BaseException:
             connection.close()
             raise
         return connection
@@ -129,10 +145,33 @@ class Engines:
             yield
         except exc.TimeoutError:
             raise DatabaseError(f"Every connection to the database {self.name} is busy. Try again.") from None
-        except exc.DBAPIError as error:
-            code = "_".join(getattr(error.orig, "sqlite_errorname", "").split("_")[:2])
-            cause = _SQLITE_MENDS.get(code) or f"cannot be used: {' '.join(str(error.orig).split())}"
+        except zlib.error as error:
+            raise DatabaseError(f"The database {self.name} {_SQLITE_MENDS['SQLITE_CORRUPT']}.") from error
+        except (exc.DBAPIError, sqlite3.Error) as error:
+            original = getattr(error, "orig", error)
+            cause = _SQLITE_MENDS.get(_sqlite_code(original)) or f"cannot be used: {' '.join(str(original).split())}"
             raise DatabaseError(f"The database {self.name} {cause.rstrip('.')}.") from error
+
+
+def _sqlite_code(error: BaseException) -> str:
+    return "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+
+
+def _wait_to_execute(connection: Any, statement: str) -> None:
+    """Wait for SQLite's lock in slices. Its own wait is deaf to Ctrl-C, and a change of journal has none."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    connection.execute(f"PRAGMA busy_timeout={min(_SLICE_SECONDS, BUSY_SECONDS) * 1000:.0f}")
+    try:
+        while True:
+            try:
+                connection.execute(statement).fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                if _sqlite_code(error) != "SQLITE_BUSY" or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.005)
+    finally:
+        connection.execute(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000:.0f}")
 
 
 def _postgresql_engine(url: URL, **options: Any) -> Engine:
@@ -146,7 +185,7 @@ def _postgresql_engine(url: URL, **options: Any) -> Engine:
     try:
         engine = create_engine(url.set(query={**settings, **url.query}), pool_size=6, max_overflow=0, **options)
     except ImportError:
-        raise DatabaseError("PostgreSQL needs psycopg. Install Tunewright with its `postgres` extra.") from None
+        raise DatabaseError(how_to_install("psycopg")) from None
     event.listen(engine, "checkout", _refuse_if_closed)
     return engine
 

@@ -11,7 +11,7 @@ from sqlalchemy import URL
 from tunewright.database import catalog, trials
 from tunewright.database.connection import DatabaseError, Engines, locate
 from tunewright.database.local import LocalRun
-from tunewright.database.migrate import migrate, stored_revision, use_write_ahead_log
+from tunewright.database.migrate import migrate, stored_revision
 from tunewright.database.schema import REVISION
 from tunewright.records import Task, Trial
 from tunewright.target import Target
@@ -70,7 +70,7 @@ def open_database(db: str | os.PathLike[str] | None = None, *, create: bool = Tr
         if revision is None and not create:
             return _empty_in_place_of(database)
         if create and database.is_sqlite:
-            use_write_ahead_log(database)
+            database.use_write_ahead_log()
         if revision != REVISION:
             migrate(database)
     except BaseException:
@@ -93,6 +93,7 @@ def _prepare_file(path: Path, create: bool) -> bool:
 
 def _is_frozen(path: Path) -> bool:
     """A reader makes SQLite's shared-memory file, unless it is told that nobody writes."""
+    path = path.resolve()
     can_write = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
     return not can_write and not os.path.exists(f"{path}-wal")
 

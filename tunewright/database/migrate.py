@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from pathlib import Path
 
 from sqlalchemy import Column, Connection, MetaData, String, Table, func, inspect, select
 
-from tunewright.database.connection import BUSY_SECONDS, DatabaseError, Engines
+from tunewright.database.connection import DatabaseError, Engines
 from tunewright.database.schema import REVISION, metadata
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -60,17 +59,3 @@ def run_migrations(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     command.upgrade(config, REVISION)
-
-
-def use_write_ahead_log(engines: Engines) -> None:
-    """Let readers go on beside a writer. SQLite does not wait for the lock that this change needs, so we do."""
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            with engines.read() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL").all()
-            return
-        except DatabaseError as error:
-            if "is locked" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)

@@ -13,6 +13,7 @@ from tunewright.database.ingest import Imported, import_records
 from tunewright.database.record_queries import Selection
 from tunewright.database.schema import storable
 from tunewright.errors import TunewrightError
+from tunewright.files import user_path, whole_file
 
 
 def open_existing(db: str | None) -> Database:
@@ -30,34 +31,27 @@ def export_file(db: str | None, path: Path | None, target: str | None, job: int 
         if path is None or str(path) == "-":
             sys.stdout.writelines(chunks)
             return
-        try:
-            if path.exists() and not path.is_file():
-                with path.open("w") as device:
-                    device.writelines(chunks)
-                return
-            if path.exists() and _is_sqlite(path):
+        path = user_path(path)
+        with whole_file(path) as file:
+            if _is_sqlite(path):
                 raise TunewrightError(f"{path} is a database, which the export would replace. Name it with --db.")
-            path = path.resolve()
-            draft = path.with_name(f".{path.name}.{os.getpid()}")
-            try:
-                with draft.open("w") as file:
-                    file.writelines(chunks)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
-        except OSError as error:
-            raise TunewrightError(f"{path} cannot be written: {error.strerror}.") from None
+            file.writelines(chunk.encode() for chunk in chunks)
 
 
 def import_file(db: str | None, path: Path) -> Imported:
     try:
         is_piped = str(path) == "-"
-        with open(0 if is_piped else path, "rb", closefd=not is_piped) as file, open_database(db) as database:
+        with (
+            open(0 if is_piped else user_path(path), "rb", closefd=not is_piped) as file,
+            open_database(db) as database,
+        ):
             return import_records(database, file)
     except OSError as error:
         raise TunewrightError(f"{path} cannot be imported: {error.strerror}.") from None
 
 
 def _is_sqlite(path: Path) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         return file.read(16) == b"SQLite format 3\0"

@@ -78,7 +78,7 @@ _LOCK_LEASE = (
 _CHANGE_BATCH = update(batches).where(_THE_BATCH)
 
 
-def check_codegen(version: int) -> None:
+def _check_codegen(version: int) -> None:
     if version != CODEGEN_VERSION:
         raise ConflictError(
             f"This worker has code generator {version} and the server has {CODEGEN_VERSION}, so their timings "
@@ -88,7 +88,7 @@ def check_codegen(version: int) -> None:
 
 def register(connection: Connection, key: str, target: Target, lease_seconds: float, **values: Any) -> None:
     """`values` are columns of the worker. Registering again is harmless."""
-    check_codegen(values["codegen_version"])
+    _check_codegen(values["codegen_version"])
     target_id = catalog.add_target(connection, target, values.get("peak_gflops"), values.get("bandwidth_gbs"))
     values |= {"target_id": target_id, "threads": target.threads, "seen_at": NOW, "expires_at": NOW + lease_seconds}
     statement = upsert(connection, workers).values(key=key, **values)
@@ -98,7 +98,7 @@ def register(connection: Connection, key: str, target: Target, lease_seconds: fl
 def find(connection: Connection, key: str) -> AnyRow:
     if (worker := connection.execute(_FIND, {"key": key}).first()) is None:
         raise NotFoundError(f"There is no worker {key!r}. Register it first.")
-    check_codegen(worker.codegen_version)
+    _check_codegen(worker.codegen_version)
     return worker
 
 

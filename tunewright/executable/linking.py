@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import shutil
+import struct
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from tunewright.files import OUT_OF_ROOM
 from tunewright.target import Target
 
 
@@ -27,7 +31,7 @@ def merge_modules(texts: Sequence[str], exports: Mapping[str, str]) -> str:
 
 
 def link_shared_library(folder: Path, objects: Sequence[str], library: str, target: Target) -> str | None:
-    """Link with the system's C compiler. Returns None, or why it could not be done."""
+    """Link with the system's C compiler. Returns None, or why it could not be done. A full disk is an `OSError`."""
     names = [f"{target.architecture}-linux-gnu-gcc"]
     if target.triple == Target.host().triple:
         names = ["cc", "gcc", "clang", *names]
@@ -37,5 +41,23 @@ def link_shared_library(folder: Path, objects: Sequence[str], library: str, targ
     # The pool's workers never end, so the library must stay loaded after dlclose().
     options = ["-shared", f"-Wl,-soname,{library}", "-Wl,-z,nodelete", "-Wl,-z,defs"]
     command = [linker, *options, "-o", library, *objects, "-pthread", "-lm"]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-    return f"{linker} failed: {result.stderr.strip()}" if result.returncode else None
+    # In English, so that a want of room can be told from a want of tools.
+    english = {**os.environ, "LC_ALL": "C"}
+    result = subprocess.run(
+        command, cwd=folder, env=english, capture_output=True, text=True, errors="replace", restore_signals=False
+    )
+    if not result.returncode:
+        _require_whole(folder / library)
+        return None
+    for number in OUT_OF_ROOM:
+        if os.strerror(number) in result.stderr:
+            raise OSError(number, os.strerror(number))
+    return f"{linker} failed: {result.stderr.strip()}"
+
+
+def _require_whole(library: Path) -> None:
+    """GNU ld reports success although its last write failed. That is the table of sections, which ends the file."""
+    with library.open("rb") as file:
+        table, entry_bytes, entries = struct.unpack("<40xQ10xHH2x", file.read(64))
+    if library.stat().st_size < table + entry_bytes * entries:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

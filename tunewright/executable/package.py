@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,15 +23,23 @@ from tunewright.executable.description import Description
 from tunewright.executable.driver import PROFILE, RUN
 from tunewright.executable.executable import Executable
 from tunewright.executable.linking import link_shared_library, merge_modules
+from tunewright.executable.package_folder import (
+    FORMAT,
+    MANIFEST,
+    complete,
+    find_file,
+    read_manifest,
+    replacing,
+    require_free,
+)
+from tunewright.files import user_path
 from tunewright.graph import Graph
 from tunewright.ir import Array
 from tunewright.rules import Rule
 from tunewright.runtime import aligned_empty, pool_module
 from tunewright.target import Target
 
-FORMAT = "tunewright.package"
 VERSION = 1
-MANIFEST = "manifest.json"
 POOL_OBJECT = "tunewright_runtime.o"
 
 _NAME = re.compile(r"(?!tunewright)[a-z][a-z0-9_]{0,63}", re.ASCII | re.IGNORECASE)
@@ -59,7 +66,7 @@ def write_package(
     rules: Sequence[Rule] | None = None,
 ) -> Package:
     """`name` starts the files' and the C functions' names. An earlier package in `folder` is replaced."""
-    folder = Path(folder)
+    folder = user_path(folder)
     if not _NAME.fullmatch(name):
         raise TunewrightError(
             f"{name!r} cannot name a package. Use a letter, then up to 63 letters, digits or underscores, "
@@ -68,7 +75,7 @@ def write_package(
     if "linux" not in target.triple or "64" not in target.architecture:
         raise TunewrightError(f"Packages are for 64-bit Linux, not {target.triple}. Choose another with --target.")
     try:
-        earlier = _replaceable_files(folder, name)
+        require_free(folder, (MANIFEST, POOL_OBJECT, f"{name}.h", f"{name}.o", f"{name}.weights", f"lib{name}.so"))
         built = build(graph, target, lookup, strict, rules)
         modules = [built.driver, *(kernel.text for kernel in built.kernels)]
         fingerprint = hashlib.sha256("".join(modules).encode()).digest()[:8]
@@ -82,15 +89,15 @@ def write_package(
             f"{name}.weights": built.weights.data,
             POOL_OBJECT: compile_object(pool_module(target), target),
         }
-        return _write(folder, name, built.description, contents, earlier)
+        return _write(folder, name, built.description, contents)
     except OSError as error:
         raise TunewrightError(f"Cannot write a package to {folder}: {error.strerror}.") from None
 
 
 def load_package(folder: str | os.PathLike[str]) -> Executable:
     """The model in a package. It is machine code, so load only packages that you trust."""
-    folder = Path(folder)
-    manifest = _read_manifest(folder)
+    folder = user_path(folder)
+    manifest = read_manifest(find_file(folder, MANIFEST))
     if manifest.get("version") != VERSION:
         raise TunewrightError(
             f"{folder} has package format version {manifest.get('version')!r}; this release reads version {VERSION}."
@@ -101,8 +108,10 @@ def load_package(folder: str | os.PathLike[str]) -> Executable:
         if not _NAME.fullmatch(name) or manifest["model_digest"] != _digest_of_json(manifest["model"]):
             raise ValueError("it was changed")
         require_runnable(description.target)
-        code, weights = (_read_checked(folder / file, digests[file]) for file in (f"{name}.o", f"{name}.weights"))
-    except (KeyError, TypeError, ValueError):
+        code, weights = (
+            _read_checked(find_file(folder, file), digests[file]) for file in (f"{name}.o", f"{name}.weights")
+        )
+    except (KeyError, TypeError, ValueError, RecursionError):
         raise TunewrightError(f"{folder / MANIFEST} is damaged. Copy or compile the package again.") from None
     return Executable(description, [code.tobytes()], _entry_points(name), weights)
 
@@ -111,34 +120,14 @@ def _entry_points(name: str) -> tuple[str, str]:
     return f"{RUN}_{name}", f"{PROFILE}_{name}"
 
 
-def _replaceable_files(folder: Path, name: str) -> set[str]:
-    """The files of the package that is in `folder` already. Anything else that is in the way is an error."""
-    if folder.exists() and not folder.is_dir():
-        raise TunewrightError(f"{folder} is a file, and a package is a folder. Choose another path.")
-    try:
-        earlier = {MANIFEST, *_read_manifest(folder)["files"]}
-    except (TunewrightError, KeyError, TypeError):
-        earlier = set()
-    for file in (MANIFEST, POOL_OBJECT, f"{name}.h", f"{name}.o", f"{name}.weights", f"lib{name}.so"):
-        if file not in earlier and (folder / file).exists():
-            raise TunewrightError(
-                f"{folder / file} is not part of a package, and would be lost. Choose another folder."
-            )
-    return {path.name for path in folder.iterdir() if path.name in earlier} if earlier else set()
-
-
-def _write(
-    folder: Path, name: str, description: Description, contents: dict[str, bytes | memoryview], earlier: set[str]
-) -> Package:
-    folder.mkdir(parents=True, exist_ok=True)
-    # Everything is written aside first, so that a full disk leaves an earlier package whole.
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as temporary:
-        staging, library = Path(temporary), f"lib{name}.so"
+def _write(folder: Path, name: str, description: Description, contents: dict[str, bytes | memoryview]) -> Package:
+    with replacing(folder) as aside:
         for file, content in contents.items():
-            (staging / file).write_bytes(content)
-        no_library = link_shared_library(staging, [f"{name}.o", POOL_OBJECT], library, description.target)
+            (aside / file).write_bytes(content)
+        library = f"lib{name}.so"
+        no_library = link_shared_library(aside, [f"{name}.o", POOL_OBJECT], library, description.target)
         if not no_library:
-            contents = {**contents, library: (staging / library).read_bytes()}
+            contents = {**contents, library: (aside / library).read_bytes()}
         model = description.to_json()
         manifest = {
             "format": FORMAT,
@@ -148,32 +137,13 @@ def _write(
             "model_digest": _digest_of_json(model),
             "model": model,
         }
-        (staging / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
-        files = (*contents, MANIFEST)
-        for file in files:
-            (staging / file).replace(folder / file)
-    for stale in earlier.difference(files):
-        (folder / stale).unlink()
-    return Package(folder, files, description, no_library)
+        complete(aside, manifest)
+    return Package(folder, (*contents, MANIFEST), description, no_library)
 
 
 def _digest_of_json(document: Any) -> str:
     """The code trusts the shapes and sizes in the manifest, so an edit to them must not go unseen."""
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
-
-
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-    except OSError as error:
-        raise TunewrightError(
-            f"Cannot read {folder / MANIFEST}: {error.strerror}. A package is a folder that `tunewright compile` wrote."
-        ) from None
-    except (ValueError, RecursionError):
-        manifest = None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise TunewrightError(f"{folder / MANIFEST} is not the manifest of a Tunewright package, or is damaged.")
-    return manifest
 
 
 def _read_checked(path: Path, digest: str) -> Array:

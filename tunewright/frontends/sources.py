@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from tunewright.errors import TunewrightError
+from tunewright.extras import require_installed
 from tunewright.frontends.files import read_model_file, refuse_placeholder
 from tunewright.frontends.unsupported import Unsupported, UnsupportedModelError
 from tunewright.graph import Graph, graph_of_program
@@ -65,7 +65,7 @@ def load(source: Source, dims: Dims = None) -> Graph:
 
 def load_upload(data: bytes | Path, dims: Dims = None, name: str = "upload") -> Graph:
     """A graph from a stranger's ONNX file: no other file is opened, and tighter limits apply."""
-    _require_onnx()
+    require_installed("onnx")
     from tunewright.frontends.onnx import UPLOAD_LIMITS, import_model, parse_model, read_model
 
     model = parse_model(data, name) if isinstance(data, bytes) else read_model(data, name)
@@ -92,18 +92,16 @@ def _load_file(path: Path, dims: Dims) -> Graph:
     if suffix == ".json":
         return _without_dims(graph_of_program(_read_program(path), path.stem), dims)
     if suffix == ".pt2":
-        if find_spec("torch") is None:
-            raise TunewrightError("Reading .pt2 files needs PyTorch: pip install 'tunewright[torch]'")
+        require_installed("torch")
         from tunewright.frontends.pytorch import import_program, read_program
 
         return import_program(read_program(path), dims, name=path.stem)
     if suffix == ".tflite":
-        if find_spec("tflite") is None:
-            raise TunewrightError("Reading TFLite files needs the tflite package: pip install 'tunewright[tune]'")
+        require_installed("tflite")
         from tunewright.frontends.tflite import import_file
 
         return _without_dims(import_file(path), dims)
-    _require_onnx()
+    require_installed("onnx")
     from tunewright.frontends.onnx import import_model, read_model
 
     return import_model(read_model(path, path.name), dims, name=path.stem, path=path)
@@ -114,6 +112,8 @@ def _read_program(path: Path) -> Program:
     refuse_placeholder(data, path.name)
     try:
         return program_from_json(json.loads(data))
+    except UnicodeError:
+        raise TunewrightError(f"{path.name} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise TunewrightError(f"{path.name} is not valid JSON, or is cut off: {error}.") from None
     except TunewrightError as error:
@@ -124,8 +124,3 @@ def _without_dims(graph: Graph, dims: Dims) -> Graph:
     if dims:
         raise TunewrightError(f"{graph.name} has no symbolic sizes. Leave out {', '.join(map(repr, dims))}.")
     return graph
-
-
-def _require_onnx() -> None:
-    if find_spec("onnx") is None:
-        raise TunewrightError("Reading ONNX files needs the onnx package: pip install 'tunewright[tune]'")

@@ -8,12 +8,13 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from multiprocessing.connection import Connection
 from typing import Any
 
+from tunewright.errors import TunewrightError
 from tunewright.measure.messages import READY, Failure, Request
+from tunewright.processes import module_command
 from tunewright.target import Target
 
 # What `receive` gives for a message that is not yet the answer.
@@ -21,31 +22,22 @@ NOT_YET = object()
 
 
 class Child:
-    """Answers one request at a time.
-
-    It is a new interpreter, since `multiprocessing` would run the user's script again, and forking is
-    unsafe beside threads. It has a session of its own, so a terminal's Ctrl-C reaches the parent alone.
-    """
+    """Answers one request at a time."""
 
     def __init__(self, target: Target) -> None:
+        try:
+            self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the child)
+        except OSError:
+            raise TunewrightError("No temporary folder can be written. Free some space, or set TMPDIR.") from None
         ours, theirs = socket.socketpair()
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the child)
         arguments = [str(theirs.fileno()), str(os.getpid()), json.dumps(target.to_json())]
-        environment = {
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
-            # The idle threads of a BLAS spin, and would take cores from the kernel being timed.
-            **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-        }
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tunewright.measure.child", *arguments],
+                **module_command("tunewright.measure.child", *arguments, OMP_NUM_THREADS="1"),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._errors,
                 pass_fds=[theirs.fileno()],
-                env=environment,
-                start_new_session=True,
             )
         self.connection = Connection(ours.detach())
         self.is_busy = False

@@ -1,16 +1,14 @@
 """What generated code needs in order to run: a loader, a thread pool and aligned memory."""
 
-from tunewright.runtime.arrays import ALIGNMENT, aligned_copy, aligned_empty, aligned_size
-from tunewright.runtime.kernel import LoadedKernel, load_kernel
+from tunewright.runtime.arrays import ALIGNMENT, aligned_empty, aligned_size
+from tunewright.runtime.kernel import load_kernel
 from tunewright.runtime.loader import Library, Runtime, start_runtime
 from tunewright.runtime.pool import pool_module
 
 __all__ = [
     "ALIGNMENT",
     "Library",
-    "LoadedKernel",
     "Runtime",
-    "aligned_copy",
     "aligned_empty",
     "aligned_size",
     "load_kernel",

@@ -20,9 +20,3 @@ def aligned_size(size: int) -> int:
 def aligned_empty(shape: Sequence[int], dtype: Any) -> Array:
     memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
-
-
-def aligned_copy(array: Array) -> Array:
-    copy = aligned_empty(array.shape, array.dtype)
-    copy[...] = array
-    return copy

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from tunewright.errors import TunewrightError
+from tunewright.files import whole_file
 from tunewright.graph import Graph
 from tunewright.tosa.flatbuffer import serialize
 from tunewright.tosa.lowering import lower
@@ -39,7 +38,8 @@ def write_tosa(graph: Graph, path: Path) -> Export:
     """Lower the graph and write its flatbuffer. An `UnloweredError` lists the nodes that have no TOSA form."""
     module = lower(graph)
     data = serialize(module)
-    _write(path, data)
+    with whole_file(path) as file:
+        file.write(data)
     counts = Counter(step.operator for step in module.operations if step.result.array is None)
     return Export(
         "{}.{}".format(*VERSION),
@@ -53,22 +53,3 @@ def write_tosa(graph: Graph, path: Path) -> Export:
 
 def _port(module: Module, value: Value) -> FilePort:
     return FilePort(module.names[value.number], value.shape, stored_type(value.dtype), value.dtype)
-
-
-def _write(path: Path, data: bytes) -> None:
-    try:
-        if path.is_dir():
-            raise TunewrightError(f"{path} is a folder. Name the file, such as {path / 'model.tosa'}.")
-        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-            path.write_bytes(data)
-            return
-        final = path.resolve()
-        final.parent.mkdir(parents=True, exist_ok=True)
-        draft = final.with_name(f".tunewright-{os.getpid()}.tosa")
-        try:
-            draft.write_bytes(data)
-            draft.replace(final)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise TunewrightError(f"{path} cannot be written: {error.strerror}.") from None

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import tunewright as tw
-from tunewright.frontends import load_upload, sources
+from tunewright.frontends import load_upload
 
 
 @pytest.fixture
@@ -74,6 +74,6 @@ def test_the_command_line_reads_a_program_that_returns_a_class_of_a_library(mode
 
 
 def test_without_pytorch_the_error_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(sources, "find_spec", lambda name: None)
+    monkeypatch.setattr("tunewright.extras.find_spec", lambda name: None)
     with pytest.raises(tw.TunewrightError, match=r"pip install 'tunewright\[torch\]'"):
         tw.load("model.pt2")

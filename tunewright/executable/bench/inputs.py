@@ -9,6 +9,7 @@ import numpy as np
 
 from tunewright.errors import TunewrightError
 from tunewright.executable.executable import numpy_dtype
+from tunewright.files import user_path
 from tunewright.graph import KernelGraph
 from tunewright.ir import Array
 from tunewright.ir.dtypes import FLOATS, value_range
@@ -37,7 +38,7 @@ def made_up_inputs(kernels: KernelGraph) -> dict[str, Array]:
 def read_inputs(path: Path) -> dict[str, Array]:
     mend = "Write one with numpy.savez(path, name=array, ...)."
     try:
-        archive = np.load(path, allow_pickle=False)
+        archive = np.load(user_path(path), allow_pickle=False)
         if isinstance(archive, np.ndarray):
             raise TunewrightError(f"{path} holds one array with no name, where an .npz file is needed. {mend}")
         with archive:

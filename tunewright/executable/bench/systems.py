@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import multiprocessing
 import os
-import signal
+import socket
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,8 +16,10 @@ from typing import Any
 
 from tunewright.errors import TunewrightError
 from tunewright.executable.compiler import compile_graph
+from tunewright.files import user_path
 from tunewright.frontends import load
 from tunewright.ir import Array
+from tunewright.processes import module_command
 from tunewright.scheduler import Trace
 from tunewright.target import Target
 
@@ -58,7 +60,7 @@ class OnnxRuntime:
         for name, size in setup.dims.items():
             options.add_free_dimension_override_by_name(name, size)
         try:
-            session = onnxruntime.InferenceSession(setup.source, options, providers=["CPUExecutionProvider"])
+            session = onnxruntime.InferenceSession(user_path(setup.source), options, providers=["CPUExecutionProvider"])
             self.run = functools.partial(session.run, None, dict(setup.inputs))
             self.run()
         except Exception as error:  # its errors share no narrower base class
@@ -86,12 +88,16 @@ class Hosted:
     """A system in a child process, which starts to build it at once and ends when its parent goes."""
 
     def __init__(self, name: str, make: Callable[[], Ours | OnnxRuntime]) -> None:
-        context = multiprocessing.get_context("spawn")
         self.name = name
-        self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, make), daemon=True)
-        self._process.start()
-        theirs.close()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = module_command(f"{__package__}.child", str(theirs.fileno()), str(os.getpid()))
+            # Standard output belongs to the report.
+            self._process = subprocess.Popen(**command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[theirs.fileno()])
+        self._connection = Connection(ours.detach())
+        # If the child has died, `ask` says so.
+        with contextlib.suppress(OSError):
+            self._connection.send(make)
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The result of `function(system, *arguments)`."""
@@ -99,28 +105,12 @@ class Hosted:
             self._connection.send((function, arguments))
             answer = self._connection.recv()
         except (EOFError, OSError):
-            self._process.join()
-            raise RuntimeError(f"The process for {self.name} ended with status {self._process.exitcode}.") from None
+            raise RuntimeError(f"The process for {self.name} ended with status {self._process.wait()}.") from None
         if isinstance(answer, TunewrightError):
             raise answer
         return answer
 
     def close(self) -> None:
         self._process.kill()
-        self._process.join()
+        self._process.wait()
         self._connection.close()
-
-
-def _serve(connection: Connection, make: Callable[[], Ours | OnnxRuntime]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.dup2(2, 1)  # standard output belongs to the report
-    with contextlib.suppress(EOFError, ConnectionError):
-        try:
-            system = make()
-            while True:
-                function, arguments = connection.recv()
-                connection.send(function(system, *arguments))
-        except TunewrightError as error:
-            connection.send(error)
-            while True:
-                connection.recv()

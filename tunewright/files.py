@@ -1,0 +1,52 @@
+"""Writing a file whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from tunewright.errors import TunewrightError
+
+# A full disk, a quota, and a limit on a file's size.
+OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A shell leaves the tilde in `--output=~/model` alone, and so does Python."""
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise TunewrightError(f"{path!r} is not a path.")
+    return Path(os.path.expanduser(path))
+
+
+@contextlib.contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once the block is left. Until then, what was there stays."""
+    try:
+        if path.is_dir():
+            raise TunewrightError(f"{path} is a folder. Name a file in it.")
+        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+            with path.open("wb") as device:
+                yield device
+            return
+        final = Path(os.path.realpath(path))
+        final.parent.mkdir(parents=True, exist_ok=True)
+        draft = final.with_name(f".tunewright-{secrets.token_hex(8)}")
+        try:
+            with draft.open("xb") as file:
+                if final.exists():
+                    shutil.copymode(final, draft)
+                yield file
+                # Some file systems tell only now that they are full.
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(final)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise TunewrightError(f"{path} cannot be written: {error.strerror}.") from None

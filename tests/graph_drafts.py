@@ -1,5 +1,7 @@
 """An ONNX model under construction, whose every value ONNX Runtime computes as its node is added."""
 
+import copy
+
 import numpy as np
 import onnxruntime
 from onnx import helper
@@ -77,11 +79,23 @@ class Draft:
         except Exception as error:  # ONNX Runtime's errors have no common class
             raise UnfitError from error
 
-    def model(self, nodes=None, outputs=None):
-        """(the model, its inputs) for some of the nodes. What the others compute becomes an input."""
-        nodes, outputs = self.nodes if nodes is None else nodes, outputs or self.outputs
-        made = {name for node in nodes for name in node.output}
-        read = [name for name in (*(name for node in nodes for name in node.input), *outputs) if name]
-        weights = {name: self[name] for name in read if name in self.weights}
-        inputs = {name: self[name] for name in read if name not in made and name not in weights}
-        return make_model(nodes, inputs, weights, outputs, self.opset), inputs
+    def only(self, nodes):
+        """The draft with some of its nodes. What the others compute becomes an input, or a weight if it is a shape."""
+        part, read = copy.copy(self), {name for node in nodes for name in node.input}
+        part.nodes, made = nodes, [name for node in nodes for name in node.output]
+        part.outputs = [name for name in made if name not in read or name in self.outputs]
+        shapes = [node.output[0] for node in self.nodes if node.op_type == "Shape" and node.output[0] not in made]
+        part.weights = self.weights + shapes
+        return part
+
+    def leaves(self):
+        """The values that are needed and that no node computes."""
+        made = {"", *(name for node in self.nodes for name in node.output)}
+        needed = [*(name for node in self.nodes for name in node.input), *self.outputs]
+        return [name for name in dict.fromkeys(needed) if name not in made]
+
+    def model(self):
+        """(the model, its inputs)"""
+        weights = {name: self[name] for name in self.leaves() if name in self.weights}
+        inputs = {name: self[name] for name in self.leaves() if name not in weights}
+        return make_model(self.nodes, inputs, weights, self.outputs, self.opset), inputs

@@ -1,80 +1,104 @@
-"""Running a scheduled program so that a stray or missing write shows."""
+"""Running a scheduled program, for any target, so that a stray access or a missing write shows."""
 
-import ctypes
-import mmap
+import contextlib
+import dataclasses
+import os
 
 import numpy as np
 
+from tests import emulation
+from tests.guards import call_guarded
 from tunewright.codegen import compile_object, generate
 from tunewright.ir import evaluate
 from tunewright.runtime import load_kernel, start_runtime
 from tunewright.target import Target
 
-HOST = Target.host(2)
-GUARD_BYTES = 256
-POISON = 0xFF  # NaN as a float, and no valid bool
-
-_libc = ctypes.CDLL(None)
+# The variable turns the kernel tests to another instruction set. See docs/testing.md.
+HOST = Target.named(os.environ.get("TUNEWRIGHT_TEST_TARGET", "host"), 2)
 
 
-class Guarded:
-    """An array between poison and a page that traps. A stray access brings in NaN, is found, or faults."""
+class _StandIn(Target):
+    """Another instruction set's vector width and registers, with none of its own instructions."""
 
-    def __init__(self, shape, dtype, values=None):
-        size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
-        end = -(-(GUARD_BYTES + size) // mmap.PAGESIZE) * mmap.PAGESIZE
-        memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
-        assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + end), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-        memory[:end] = POISON
-        self.poison = memory[: end - size]
-        self.array = memory[end - size : end].view(dtype).reshape(shape)
-        if values is not None:
-            self.array[...] = values
+    features = dot_products = ()
 
-    def is_intact(self):
-        return (self.poison == POISON).all()
+
+def is_native(target):
+    host = Target.host()
+    return target.architecture == host.architecture and set(target.features) <= set(host.features)
 
 
 def sample_inputs(program, seed=0):
-    """Small multiples of 1/4, so that sums and products are exact in any order. Integers suit as indices."""
+    """Small multiples of 1/4, so that sums and products are exact in any order. Wide integers suit as indices."""
     rng = np.random.default_rng(seed)
 
     def sample(buffer):
         if buffer.dtype.startswith("float"):
             return rng.integers(-8, 9, buffer.shape) / 4
+        if buffer.dtype in ("int8", "uint8", "int16"):
+            return rng.integers(np.iinfo(buffer.dtype).min, np.iinfo(buffer.dtype).max + 1, buffer.shape)
         return rng.integers(0, 2 if buffer.dtype in ("bool", "int64") else 5, buffer.shape)
 
     return [np.asarray(sample(buffer)).astype(buffer.dtype) for buffer in program.inputs]
 
 
-def run_with_status(program, inputs, target=HOST):
-    start_runtime(compile_object)
-    kernel = generate(program, target)
-    loaded = load_kernel(compile_object(kernel.text, target), kernel.symbol, kernel.scratch_bytes)
+def run_with_status(program, inputs, target=HOST, slots=None):
+    """A foreign architecture is emulated. Instructions that this CPU lacks are left to LLVM to replace."""
+    machine, is_foreign = target, target.architecture != Target.host().architecture
+    if not is_foreign and not is_native(target):
+        machine = Target.host()
+        target = _StandIn(**dataclasses.asdict(target) | {"cpu": machine.cpu})
+    with slots.spread() if slots else contextlib.nullcontext():
+        kernel = generate(program, target)
+    code = compile_object(kernel.text, machine)
     given = list(zip(program.inputs, inputs, strict=True))
-    variables = [array for buffer, array in given if buffer not in program.constants]
+    read = [np.asarray(array) for buffer, array in given if buffer not in program.constants]
     packed = kernel.prepare([array for buffer, array in given if buffer in program.constants])
-    variables, packed = ([Guarded(a.shape, a.dtype, a) for a in arrays] for arrays in (variables, packed))
-    outputs = [Guarded(buffer.shape, buffer.dtype) for buffer in program.outputs]
-    scratch = Guarded((kernel.scratch_bytes,), np.uint8)
-    status = loaded.call_with(scratch.array, *(each.array for each in [*variables, *outputs, *packed]))
-    assert all(each.is_intact() for each in [*variables, *outputs, *packed, scratch]), "wrote outside a buffer"
-    return status, [each.array for each in outputs]
+    written = [buffer.nbytes for buffer in program.outputs]
+    if is_foreign:
+        status, outputs = emulation.call_emulated(code, target, kernel.scratch_bytes, read, written, packed)
+    else:
+        start_runtime(compile_object)
+        loaded = load_kernel(code, kernel.symbol, kernel.scratch_bytes)
+        status, outputs = call_guarded(loaded, read, written, packed, slots)
+    pairs = zip(outputs, program.outputs, strict=True)
+    return status, [output.view(buffer.dtype).reshape(buffer.shape) for output, buffer in pairs]
 
 
-def run(program, inputs, target=HOST):
-    status, outputs = run_with_status(program, inputs, target)
+def run(program, inputs, target=HOST, slots=None):
+    status, outputs = run_with_status(program, inputs, target, slots)
     assert status == 0
     return outputs
 
 
-def assert_same_results(program, schedule, target=HOST, inputs=None):
+def assert_same_results(program, schedule, target=HOST, inputs=None, slots=None, expected=None):
     """The schedule's machine code agrees with the unscheduled program in NumPy."""
     inputs = sample_inputs(program) if inputs is None else inputs
-    for got, expected in zip(run(schedule.program, inputs, target), evaluate(program, inputs), strict=True):
-        message = f"\n{schedule.trace}\n{schedule}"
-        if expected.dtype.kind == "f":
-            scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-            np.testing.assert_allclose(got.reshape(expected.shape), expected, 1e-4, 1e-5 * scale, err_msg=message)
+    results = run(schedule.program, inputs, target, slots)
+    # Winograd's method rounds in proportion to the window's results, however small later blocks make them.
+    floor = _largest_value(program, inputs) if uses_winograd(schedule) else 1
+    for got, wanted in zip(results, expected or evaluate(program, inputs), strict=True):
+        got = got.reshape(wanted.shape)
+        if wanted.dtype.kind == "f":
+            agrees = np.isclose(got, wanted, 1e-4, 1e-5 * max(_magnitude(wanted), floor), equal_nan=True)
         else:
-            np.testing.assert_array_equal(got.reshape(expected.shape), expected, err_msg=message)
+            agrees = got == wanted
+        if not agrees.all():
+            place = tuple(np.argwhere(~agrees)[0].tolist())
+            raise AssertionError(
+                f"{np.sum(~agrees)} of {agrees.size} results differ. That at {place} is {got[place]}, "
+                f"not {wanted[place]}.\n{schedule.trace}\n{schedule}"
+            )
+
+
+def uses_winograd(schedule):
+    return any(step.primitive == "winograd" for step in schedule.steps)
+
+
+def _magnitude(array):
+    return np.abs(array[np.isfinite(array)]).max(initial=0)
+
+
+def _largest_value(program, inputs):
+    floats = tuple(block.stage.buffer for block in program.blocks if block.stage.buffer.dtype.startswith("float"))
+    return max(map(_magnitude, evaluate(dataclasses.replace(program, outputs=floats), inputs)))

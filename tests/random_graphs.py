@@ -1,23 +1,13 @@
-"""Random ONNX graphs of many nodes, compiled and compared with ONNX Runtime.
-
-`python -m tests.random_graphs FIRST LAST` tries a range of seeds, and prints each failure shrunk to a few nodes.
-"""
+"""Random ONNX graphs of many nodes, drawn from a seeded generator."""
 
 import contextlib
 import random
-import sys
-import traceback
 
 import numpy as np
 import onnx
 
-from tests.graph_drafts import Draft, UnfitError, is_close
+from tests.graph_drafts import Draft, UnfitError
 from tests.random_layers import STEPS
-from tunewright.errors import ScheduleError
-from tunewright.executable import compile_graph
-from tunewright.frontends import load
-from tunewright.rules import apply_rules
-from tunewright.target import Target
 
 _EXTENTS = (1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 12, 13, 16, 17, 24, 32, 37)
 
@@ -99,6 +89,7 @@ class RandomDraft(Draft):
         if self.chance(0.4):
             sizes = [self.pick([1, 2, 5, 7, 8, 9, 14, 19]) for _ in range(self.pick([1, 2, 2, 2, 2, 3]))]
             shape, dtype = [self.pick([1, 1, 2]), self.pick([1, 3, 8, 12, 16, 32, 48]), *sizes], "float32"
+            dtype = self.pick([dtype] * 6 + ["uint8", "int8"])
         else:
             shape = [self.extent() for _ in range(self.pick([0, 1, 2, 2, 3, 3, 3, 4]))]
             dtype = self.pick(["float32"] * 8 + ["float64", "int64", "int32", "uint8", "int8", "bool"])
@@ -110,7 +101,7 @@ def random_graph(seed):
     g = RandomDraft(seed)
     steps = [(function, weight * g.pick([0.2, 1, 1, 6]), *rest) for function, weight, *rest in STEPS]
     x = g.start()
-    for _ in range(g.rng.randint(3, 18)):
+    for _ in range(g.rng.randint(2, g.pick([5, 5, 9, 18]))):
         x = g.pick(g.tensors()) if g.chance(0.15) else x
         fitting = [entry[:2] for entry in steps if g[x].ndim in entry[2] and g[x].dtype.kind in entry[3]]
         with contextlib.suppress(UnfitError):
@@ -118,64 +109,3 @@ def random_graph(seed):
     read, share = {name for node in g.nodes for name in node.input}, g.pick([0, 0.05, 0.3])
     g.outputs = [name for name in g.tensors() if name not in read or g.chance(share)]
     return g
-
-
-def sampled_schedules(target, seed):
-    def lookup(workload):
-        with contextlib.suppress(ScheduleError):
-            return apply_rules(workload.program, target, rng=random.Random(f"{seed} {workload.key}")).trace
-
-    return lookup
-
-
-def check(draft, schedule_seed=None, nodes=None, outputs=None, target=None):
-    """Twice, as the second run finds the arena dirty."""
-    model, inputs = draft.model(nodes, outputs)
-    target = target or Target.host(2)
-    lookup = None if schedule_seed is None else sampled_schedules(target, schedule_seed)
-    executable = compile_graph(load(model), target, lookup)
-    for _ in range(2):
-        for port, result in zip(model.graph.output, executable.run(inputs), strict=True):
-            assert is_close(result, draft[port.name]), f"{port.name} is\n{result!r}\nand not\n{draft[port.name]!r}"
-
-
-def shrink(draft, schedule_seed):
-    """The fewest nodes found that fail with the same kind of error, as (their model, the error)."""
-
-    def failure(nodes):
-        read = {name for node in nodes for name in node.input}
-        outputs = [name for node in nodes for name in node.output if name not in read or name in draft.outputs]
-        try:
-            check(draft, schedule_seed, nodes, outputs)
-        except Exception as error:
-            # Taking a node away may leave a shape that is no longer constant.
-            return None if "must be constant" in str(error) else (draft.model(nodes, outputs)[0], error)
-        return None
-
-    nodes, found = draft.nodes, failure(draft.nodes)
-    for size in (8, 3, 1):
-        for start in reversed(range(0, len(nodes), size)):
-            rest = nodes[:start] + nodes[start + size :]
-            if rest and (smaller := failure(rest)) and (not found or type(smaller[1]) is type(found[1])):
-                nodes, found = rest, smaller
-    return found
-
-
-def main(first, last):
-    np.set_printoptions(threshold=12, edgeitems=2, linewidth=120)
-    for seed in range(first, last):
-        draft = random_graph(seed)
-        for schedule_seed in (None, seed):
-            try:
-                check(draft, schedule_seed)
-            except Exception as whole:
-                model, error = shrink(draft, schedule_seed) or (draft.model()[0], whole)
-                print(
-                    f"Seed {seed}, opset {draft.opset}, schedules {schedule_seed}:", onnx.printer.to_text(model.graph)
-                )
-                traceback.print_exception(error, limit=-3, file=sys.stdout)
-                break
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

@@ -305,6 +305,26 @@ def convolution(g, x):
     return channel_norm(g, result) if g.chance(0.3) else result
 
 
+@step(6, range(2, 5), "iu")
+def integer_layer(g, x):
+    """Only the sums: ONNX Runtime and the integer kernels may round a requantised result one unit apart."""
+    x = x if g[x].itemsize == 1 else g.add("Cast", x, to=g.pick([2, 3]))
+    zero, shape = g.pick([None, g.like(x, g.pick([0, 3, 100]))]), g[x].shape
+    if len(shape) > 2 and g.chance(0.7):
+        attributes, groups = _window(g, x), g.pick([1, 1, shape[1]])
+        sizes = (groups * g.pick([1, 2] if groups > 1 else [1, 7, 16]), shape[1] // groups, *attributes["kernel_shape"])
+        return g.add("ConvInteger", x, g.fresh(sizes, "int8", 1, 0.85), zero, group=groups, **attributes)
+    return g.add("MatMulInteger", x, g.fresh((shape[-1], g.extent()), g.pick(["int8", "int8", "uint8"]), 1, 0.85), zero)
+
+
+@step(1, kinds="fiu")
+def quantization(g, x):
+    dtype = g[x].dtype if g[x].itemsize == 1 else g.pick(["int8", "uint8"])
+    shape = g[x].shape[1:2] if g.opset > 12 and g.chance() else ()
+    scale, zero = np.float32(2.0 ** g.numbers.integers(-4, 1, shape)), g.numbers.integers(0, 9, shape).astype(dtype)
+    return g.add("QuantizeLinear" if g[x].dtype.kind == "f" else "DequantizeLinear", x, scale, zero)
+
+
 @step(3, range(3, 6), "f")
 def pool(g, x):
     attributes = _window(g, x)

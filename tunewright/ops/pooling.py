@@ -79,7 +79,20 @@ def argmax_pool(
     return compute(peak.shape, element, "argmax_pool")
 
 
-def tap_count(axis: Slide, positions: int, include_pad: bool, dtype: str) -> Callable[[Index], Expr | int]:
+def window_sizes(
+    images: Images, axes: Sequence[Slide], ceil_mode: bool, include_pad: bool, dtype: str
+) -> Callable[[Sequence[Index]], Expr | int]:
+    """What an average divides by, for a place in its result."""
+    counters = [_tap_count(axis, axis.count(ceil_mode), include_pad, dtype) for axis in axes]
+
+    def size(at: Sequence[Index]) -> Expr | int:
+        counts = [count(position) for count, position in zip(counters, images.split(at)[2], strict=True)]
+        return math.prod(counts[1:], start=counts[0])
+
+    return size
+
+
+def _tap_count(axis: Slide, positions: int, include_pad: bool, dtype: str) -> Callable[[Index], Expr | int]:
     """How many of a window's taps along one axis count towards its average, by the window's position."""
     start, stop = (0, axis.before + axis.size + axis.after) if include_pad else (axis.before, axis.before + axis.size)
     if start == 0 and len(axis.reach(positions)) <= stop:
@@ -108,13 +121,8 @@ def average_pool(
     images = Images(x, channels_last)
     axes = slides(images.sizes, window, strides, dilations, pads)
     total = _pool(images, axes, ceil_mode, "sum", const(0, x.dtype))
-    counters = [tap_count(axis, axis.count(ceil_mode), count_include_pad, x.dtype) for axis in axes]
-
-    def element(*at: Index) -> Expr:
-        counts = [count(position) for count, position in zip(counters, images.split(at)[2], strict=True)]
-        return total[at] / math.prod(counts[1:], start=counts[0])
-
-    return compute(total.shape, element, "average_pool")
+    size = window_sizes(images, axes, ceil_mode, count_include_pad, x.dtype)
+    return compute(total.shape, lambda *at: total[at] / size(at), "average_pool")
 
 
 @operator("pool")

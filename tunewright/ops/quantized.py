@@ -11,7 +11,7 @@ import math
 from tunewright.ir import Expr, Index, Reduction, Tensor, call, compute, const, minimum, reduce_axis, select, sum_over
 from tunewright.ops.convolution import window_products, with_bias
 from tunewright.ops.elementwise import cast
-from tunewright.ops.pooling import sum_pool, tap_count
+from tunewright.ops.pooling import sum_pool, window_sizes
 from tunewright.ops.reduction import Rows
 from tunewright.ops.registry import operator
 from tunewright.ops.requantization import require_bytes
@@ -80,11 +80,10 @@ def quantized_average_pool(
     images = Images(x, channels_last)
     wide, axes = cast(x, to="int32"), slides(images.sizes, window, strides, dilations, pads)
     total = sum_pool(wide, window=window, strides=strides, pads=pads, dilations=dilations, channels_last=channels_last)
-    counters = [tap_count(axis, axis.count(), False, "int32") for axis in axes]
+    size = window_sizes(images, axes, ceil_mode=False, include_pad=False, dtype="int32")
 
     def element(*at: Index) -> Expr:
-        counts = [count(position) for count, position in zip(counters, images.split(at)[2], strict=True)]
-        count = math.prod(counts[1:], start=counts[0])
+        count = size(at)
         return (select(total[at] < 0, total[at] - count // 2, total[at] + count // 2) / count).astype(x.dtype)
 
     return compute(total.shape, element, "average_pool")

@@ -13,7 +13,7 @@ from tunewright.codegen.memory import Memory
 from tunewright.codegen.statements import Fold, For, Store
 from tunewright.ir.effort import spend
 from tunewright.ir.expr import DOT_PRODUCTS, Call, Const, Expr, IndexValue, Load, When
-from tunewright.ir.index import Atom, Index, Lookup, Var, as_index
+from tunewright.ir.index import Atom, Division, Index, Lookup, Var, as_index
 
 # Elements that span more vectors than this are cheaper to fetch one by one.
 MAX_NEARBY_VECTORS = 4
@@ -95,7 +95,20 @@ class Expressions:
 
     def resolve(self, index: Index) -> Index:
         """The index with the written-out loops' values in it."""
-        return index.substitute(self.fixed, _keep)
+        # This runs for every load, and most indices have nothing inside a division to replace.
+        terms: dict[Atom, int] = {}
+        offset = index.constant
+        for atom, factor in index.terms.items():
+            if isinstance(atom, Var) and (value := self.fixed.get(atom)) is not None:
+                offset += factor * value.constant
+                for lane, step in value.terms.items():
+                    terms[lane] = terms.get(lane, 0) + factor * step
+            elif isinstance(atom, Division) and not atom.variables.isdisjoint(self.fixed):
+                return index.substitute(self.fixed, _keep)
+            else:
+                terms[atom] = terms.get(atom, 0) + factor
+        spend(4 + len(terms))
+        return Index({atom: factor for atom, factor in terms.items() if factor}, offset)
 
     def _stride(self, resolved: Index) -> int | None:
         """The step from lane to lane, or None if there is no single one."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -20,13 +22,26 @@ _lock = threading.Lock()
 
 def compile_object(text: str, target: Target) -> bytes:
     """A position-independent object file."""
-    with _lock:
+    with _lock, _options(target):
         return bytes(_machine(target).emit_object(_optimised(text, target)))
 
 
 def assembly(text: str, target: Target) -> str:
-    with _lock:
+    with _lock, _options(target):
         return str(_machine(target).emit_assembly(_optimised(text, target)))
+
+
+@contextlib.contextmanager
+def _options(target: Target) -> Iterator[None]:
+    """Loop strength reduction takes up to three quarters of a build, and x86 addresses have no need of it.
+
+    The option is the whole process's, so it is put back for others who use llvmlite.
+    """
+    llvm.set_option("tunewright", f"-disable-lsr={int(target.architecture == 'x86_64')}")
+    try:
+        yield
+    finally:
+        llvm.set_option("tunewright", "-disable-lsr=0")
 
 
 def _optimised(text: str, target: Target) -> Any:
@@ -39,6 +54,8 @@ def _optimised(text: str, target: Target) -> Any:
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
+    # Each loop needs an entry block of its own, or the accumulators of two tiles start out in registers together.
+    passes.add_loop_simplify_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module
 

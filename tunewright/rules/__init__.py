@@ -1,4 +1,8 @@
-"""Schedule rules, which together span the space that is searched. Their order is `DEFAULT_RULES`."""
+"""Schedule rules, which together span the space that is searched.
+
+`pipeline.apply_rules` offers every block to each of `DEFAULT_RULES` in turn. The program of the schedule that it
+returns goes to `tunewright.codegen.generate`.
+"""
 
 from tunewright.rules.add_rfactor import AddRFactor
 from tunewright.rules.auto_inline import AutoInline

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tunewright.rules.contraction import Contraction, Operand
-from tunewright.rules.register_tiles import RegisterTile, ranked_tiles
+from tunewright.rules.register_tiles import CACHE_LINE, RegisterTile, ranked_tiles
 from tunewright.target import Target
 
-CACHE_LINE = 64
 TASK_CYCLES = 150
 PARALLEL_CYCLES = 2500
 # What a byte costs beyond the time that prefetching hides.

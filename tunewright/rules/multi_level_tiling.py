@@ -11,7 +11,14 @@ from tunewright.rules.access import arrange, cut, free_loops, handles, has_reuse
 from tunewright.rules.cache_tiles import Blocking, Supply, grid_of, ranked_blockings
 from tunewright.rules.contraction import Contraction, Operand, describe
 from tunewright.rules.packing import pack_operand
-from tunewright.rules.register_tiles import MAX_TAP_EXTENT, RegisterTile, needs_packing, ranked_tiles, sliding_loop
+from tunewright.rules.register_tiles import (
+    MAX_TAP_EXTENT,
+    RegisterTile,
+    lines_a_step,
+    needs_packing,
+    ranked_tiles,
+    sliding_loop,
+)
 from tunewright.rules.rule import Rule
 from tunewright.scheduler import BlockRef, LoopRef, Schedule
 from tunewright.target import Target
@@ -21,6 +28,7 @@ MIN_PASSES_TO_PACK = 3
 MIN_SLICE_BYTES = 4096
 MIN_PREFETCHED_BYTES = 128 << 10
 MAX_UNROLLED_VECTORS = 144
+LONG_REDUCTION = 256
 
 
 class MultiLevelTiling(Rule):
@@ -69,7 +77,7 @@ class _Tiling:
         blocks = [handle for loop in grid.batch + grid.columns + grid.rows for handle in rest[loop]]
         tiles = [handle for loop in order for handle in inside[loop]]
         reduction = [handle for loop in self.reduced for handle in rest[loop]]
-        slices, reduction = self.slice_reduction(reduction, supply) if tiles else ([], reduction)
+        slices, reduction = self.slice_reduction(reduction, supply, blocking) if tiles else ([], reduction)
         arrange(schedule, self.block, [*blocks, *slices, *tiles, *reduction, *rows, *vectors])
         self.unroll_reduction(reduction)
         for handle in rows:
@@ -121,7 +129,9 @@ class _Tiling:
             options = [option for option in options if option[field] == value]
         return options[0]
 
-    def slice_reduction(self, reduction: list[LoopRef], supply: Supply) -> tuple[list[LoopRef], list[LoopRef]]:
+    def slice_reduction(
+        self, reduction: list[LoopRef], supply: Supply, blocking: Blocking
+    ) -> tuple[list[LoopRef], list[LoopRef]]:
         """Slices keep a panel in cache, at the price of taking the accumulators through memory."""
         depth = self.contraction.depth
         panel_bytes = depth * self.tile.vectors * self.lanes * self.contraction.item_bytes
@@ -131,6 +141,11 @@ class _Tiling:
         extent = self.schedule.loop(reduction[0]).extent
         counts = [count for count in (1, 2, 3, 4, 8, 16, 32, 64) if panel_bytes / count >= MIN_SLICE_BYTES]
         counts.sort(key=lambda count: panel_bytes / count > self.target.l2_bytes * 0.6)
+        if any(lines_a_step(self.contraction, operand, self.reduced[0]) for operand in self.broadcast_operands()):
+            # Rows that jump from line to line are slow to come from anywhere but a cache with room to spare.
+            share = blocking.rows / self.grid.tiles(self.grid.rows)
+            block_bytes = panel_bytes + share * sum(operand.nbytes for operand in self.broadcast_operands())
+            counts.sort(key=lambda count: block_bytes / count > self.target.l2_bytes / 4)
         if supply == "strided":
             # A few rows at a time, each from left to right, is what hardware can prefetch.
             counts = [-(-depth // rows) for rows in (8, 4, 16)] + counts
@@ -139,6 +154,9 @@ class _Tiling:
         slices, first = cut(self.schedule, reduction[0], -(-extent // count))
         return slices, [*first, *reduction[1:]]
 
+    def broadcast_operands(self) -> list[Operand]:
+        return [operand for operand in self.contraction.operands if not operand.strides[self.tile.vector_loop]]
+
     def unroll_reduction(self, reduction: Sequence[LoopRef]) -> None:
         """Short inner loops, such as a window's taps, are written out whole; a long one in a few steps."""
         if not reduction:
@@ -146,7 +164,11 @@ class _Tiling:
         extents = [self.schedule.loop(handle).extent for handle in reversed(reduction)]
         budget = MAX_UNROLLED_VECTORS // (self.tile.rows * self.tile.vectors)
         whole = [steps for depth in range(len(extents), 0, -1) if (steps := math.prod(extents[:depth])) <= budget]
-        partial = [steps for steps in (2, 4) if steps <= budget and extents[0] % steps == 0]
+        partial = [
+            steps
+            for steps in ((4, 2) if extents[0] >= LONG_REDUCTION else (2, 4))
+            if steps <= budget and extents[0] % steps == 0
+        ]
         choices = [*whole, 1, *partial] if extents[0] <= MAX_TAP_EXTENT else [*partial[:1], 1, *partial, *whole]
         steps = self.schedule.sample_categorical(f"{self.block}.unroll", choices, "unroll")
         for handle, extent in zip(reversed(reduction), extents, strict=True):

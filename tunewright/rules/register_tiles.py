@@ -15,6 +15,9 @@ FMA_LATENCY = 4
 FMAS_PER_CYCLE = 2
 LOADS_PER_CYCLE = 2
 INSTRUCTIONS_PER_CYCLE = 4.5
+CACHE_LINE = 64
+LINE_CYCLES = 0.5
+MIN_STREAMED_BYTES = 32 << 10
 
 MAX_TAP_EXTENT = 7
 MAX_CHOICES = 16
@@ -112,7 +115,7 @@ def _step_cycles(
     contraction: Contraction, tile: RegisterTile, rows: int, vectors: int, is_partial: bool, target: Target
 ) -> float:
     lanes, sliding = target.lanes(contraction.item_bytes), sliding_loop(contraction, tile, target)
-    loads = 0.0
+    loads = lines = 0.0
     for operand in contraction.operands:
         stride = 1 if needs_packing(operand, tile.vector_loop) else abs(operand.strides[tile.vector_loop])
         along_rows: float = rows if rows > 1 and operand.strides[tile.row_loop] else 1
@@ -127,6 +130,7 @@ def _step_cycles(
             loads += along_rows * (vectors + 0.5 * (is_partial and not operand.is_constant)) * alignment
         else:
             loads += along_rows
+            lines += (along_rows - 1) * lines_a_step(contraction, operand, tile.row_loop)
     arithmetic = rows * vectors * contraction.instructions
     limit = max(
         arithmetic / FMAS_PER_CYCLE,
@@ -136,7 +140,16 @@ def _step_cycles(
         FMA_LATENCY * (1.1 if contraction.depth > 16 else 0.7),
     )
     # Among tiles that all could run at peak, the one that loads least comes closest.
-    return limit + 0.1 * loads + 0.1
+    return limit + 0.1 * loads + LINE_CYCLES * lines + 0.1
+
+
+def lines_a_step(contraction: Contraction, operand: Operand, loop: int) -> float:
+    """The cache lines that one more place along `loop` fetches a step, if the reduction leaves lines unfinished."""
+    line = CACHE_LINE // contraction.item_bytes
+    run = math.prod(contraction.extents[each] for each in contraction.reduced if 0 < abs(operand.strides[each]) < line)
+    if operand.is_constant or operand.nbytes < MIN_STREAMED_BYTES or run >= line:
+        return 0.0
+    return min(1, abs(operand.strides[loop]) / line) / run
 
 
 def _pieces(extent: int, size: int) -> list[tuple[int, int]]:

@@ -40,6 +40,9 @@ def _first_shape(p):
     if p.chance(0.12):
         # An image with enough channels, first or last, for the rules to offer Winograd's method.
         return [p.pick([16, 17]), p.pick([2, 5, 6, 9]), p.pick([3, 8, 16, 17])][:: p.pick([1, -1])]
+    if p.chance(0.02):
+        # Long enough for the rules to share a reduction among the threads.
+        return [p.pick([1, 2, 3]), p.pick([1 << 16, 70_001])][:: p.pick([1, -1])]
     shape = [p.extent() for _ in range(p.pick([0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4]))]
     return shape if math.prod(extent or 1 for extent in shape) <= MAX_ELEMENTS else _first_shape(p)
 

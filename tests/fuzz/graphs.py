@@ -11,15 +11,13 @@ from unittest import mock
 import numpy as np
 import onnx
 
-from tests.fuzz.machines import random_target
+from tests.fuzz.drawing import candidate, random_target
 from tests.graph_drafts import Draft, is_close
 from tests.guards import SIDES, Slots, call_guarded
 from tests.random_graphs import random_graph
 from tunewright.codegen import compile_object
-from tunewright.errors import ScheduleError
 from tunewright.executable import compile_graph, compiler
 from tunewright.frontends import load
-from tunewright.rules import apply_rules
 from tunewright.runtime import load_kernel
 from tunewright.target import Target
 
@@ -68,11 +66,10 @@ class GraphCase:
         self._compare(model, [np.ndarray(*kind, values[sources[n]].tobytes()) for n, kind in enumerate(types)])
 
     def _sampled_trace(self, workload):
-        if self.schedule_seed is not None:
-            rng = random.Random(f"{self.schedule_seed} {workload.key}")
-            with contextlib.suppress(ScheduleError):
-                return apply_rules(workload.program, self.target, rng=rng).trace
-        return None
+        if self.schedule_seed is None:
+            return None
+        schedule = candidate(workload.program, self.target, random.Random(f"{self.schedule_seed} {workload.key}"))
+        return schedule and schedule.trace
 
     def _compare(self, model, results):
         for port, result in zip(model.graph.output, results, strict=True):

@@ -8,14 +8,14 @@ import json
 import random
 import textwrap
 
-from tests.fuzz.machines import random_target
+from tests.fuzz.drawing import candidate, random_target
 from tests.guards import SIDES, Slots
 from tests.harness import assert_same_results, sample_inputs, uses_winograd
 from tests.random_programs import is_too_costly, random_program, random_schedule, with_random_steps
 from tunewright import ir
 from tunewright.errors import ProgramError, ScheduleError
 from tunewright.ir.program import program_of_stages
-from tunewright.rules import DEFAULT_RULES, apply_rules
+from tunewright.rules import DEFAULT_RULES
 from tunewright.scheduler import Schedule, Step, Trace, replay
 from tunewright.target import INSTRUCTION_SETS, Target
 
@@ -113,14 +113,8 @@ def _schedule(program, target, origin, rng):
                 if block in schedule:
                     rule.apply(schedule, block, target)
         return schedule
-    try:
-        schedule = apply_rules(program, target, rng=rng if rng.random() < 0.85 else None)
-    except ScheduleError as error:
-        # A postprocessor may turn a candidate down, but no primitive may refuse a rule.
-        if not str(error).startswith("The candidate"):
-            raise
-        return None
-    return schedule if origin == "rules" else with_random_steps(schedule, rng, 10)
+    schedule = candidate(program, target, rng if rng.random() < 0.85 else None)
+    return with_random_steps(schedule, rng, 10) if schedule and origin != "rules" else schedule
 
 
 def _fitting_steps(program, old_blocks, steps):

@@ -30,6 +30,11 @@ def narrow_factors(stage: Stage) -> list[Load]:
     return sorted(loads, key=lambda load: load.dtype != "uint8") if len(loads) == 2 else []
 
 
+def byte_product(factors: Sequence[Load]) -> str | None:
+    """The dot product that takes these factors four at a time, if there is one."""
+    return _BYTE_PRODUCTS.get((factors[0].dtype, factors[1].dtype))
+
+
 def can_group(factors: Sequence[Load], axis: Var) -> bool:
     """Whether `axis` steps through one dimension of each factor, and has that dimension to itself in one."""
     dimensions = [_dimension(load, axis) for load in factors]
@@ -43,8 +48,7 @@ def tensorize(tree: Tree, loop: Loop, group: int) -> tuple[Program, list[str]]:
     stage = block.stage
     if not (factors := narrow_factors(stage)):
         raise ScheduleError(f'block "{block.name}" is not an int32 sum of products of {", ".join(_NARROW)} loads.')
-    dtypes = (factors[0].dtype, factors[1].dtype)
-    if group not in (2, 4) or (group == 4 and dtypes not in _BYTE_PRODUCTS):
+    if not (operation := {2: "dot_int16", 4: byte_product(factors)}.get(group)):
         raise ScheduleError("the group is 2, or it is 4 for int8 times int8 or uint8.")
     axis = next((axis for axis in stage.reduce if block.axis_values[axis].as_var is loop.var), None)
     if axis is None or not can_group(factors, axis):
@@ -58,7 +62,7 @@ def tensorize(tree: Tree, loop: Loop, group: int) -> tuple[Program, list[str]]:
         words, indices = _words_of(load, axis, word, group, names[-1])
         nests.append(plain_nest(names[-1], require_bounds(words)))
         loads.append(words.buffer[indices])
-    value = call("dot_int16" if group == 2 else _BYTE_PRODUCTS[dtypes], *loads)
+    value = call(operation, *loads)
     reduce = tuple(word if other is axis else other for other in stage.reduce)
     grouped = require_bounds(dataclasses.replace(stage, value=value, reduce=reduce))
     return tree.edit({tree.nest(block): [*nests, plain_nest(block.name, grouped)]}), names

@@ -15,11 +15,12 @@ import psutil
 
 from tunewright import load_package
 from tunewright.database import open_database
+from tunewright.target import usable_cores
 
 SPEC = "matmul:m=48,n=64,k=32"
 PATIENCE_SECONDS = 60
-# Before this, the interpreter itself is starting, and prints what it likes.
-_EARLIEST_SECONDS = 0.08
+# Until it has worked this long, the interpreter itself is starting, and prints what it likes.
+_STARTING_SECONDS = 0.05
 # Each command's arguments, and the seconds within which it does all that it ever does.
 _COMMANDS = {
     "tune": (["tune", SPEC, "--trials", "40", "--threads", "1"], 3.0),
@@ -86,13 +87,16 @@ def count_records(db):
 
 def _try_once(folder, name, rng):
     arguments, seconds = _COMMANDS[name]
+    slowness = max(1, os.getloadavg()[0] / usable_cores())
     db = folder / f"{rng.choice(['shared', time.monotonic_ns()])}.db"
     before = count_records(db) if db.exists() else 0
     had_package = (folder / "package" / "manifest.json").exists()
     numbers = rng.choice([[signal.SIGKILL], [signal.SIGINT], [signal.SIGINT], [signal.SIGINT, signal.SIGINT]])
-    delay = rng.uniform(_EARLIEST_SECONDS, seconds)
+    delay = rng.uniform(0, seconds * slowness)
     print(f"{' and '.join(number.name for number in numbers)} after {delay:.2f} s", flush=True)
     command = Command(folder, *arguments, "--db", db)
+    while sum(psutil.Process(command.pid).cpu_times()[:2]) < _STARTING_SECONDS:
+        time.sleep(0.005)
     time.sleep(delay)
     for number in numbers[1:]:
         os.killpg(command.pid, number)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from tunewright.errors import ScheduleError
+from tunewright.ir.effort import spend
 from tunewright.ir.expr import Buffer, Load
 from tunewright.ir.index import ZERO, Division, Index, Var, flatten_index, unflatten_index
 from tunewright.ir.program import Program, Stage, plain_nest
@@ -56,6 +57,7 @@ def _free_joints(stages: Sequence[Stage]) -> set[Joint]:
     fixed: set[Joint] = set()
     links: list[tuple[Joint, Joint]] = []
     for stage in stages:
+        spend(40 + 10 * len(stage.nodes))
         following = dict([*itertools.pairwise(stage.spatial), *itertools.pairwise(stage.reduce)])
         free.update((stage, axis) for axis in following)
         store = Load(stage.buffer, tuple(axis.index for axis in stage.spatial))
@@ -87,6 +89,7 @@ def _free_joints(stages: Sequence[Stage]) -> set[Joint]:
             if stage.scan in (first, second) or not stage.iterations
         )
     while spreading := [link for link in links if (link[0] in fixed) != (link[1] in fixed)]:
+        spend(len(links))
         fixed.update(*spreading)
     return free - fixed
 

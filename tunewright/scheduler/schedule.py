@@ -324,10 +324,15 @@ class Schedule(Recorder):
         return self._loop_refs[var]
 
 
+def scheduling_effort(program: Program) -> int:
+    """The steps that one schedule may take. Most kernels need 2,000, and Winograd's method 70,000."""
+    return min(MAX_REPLAY_EFFORT, 500_000 + sum(20_000 + 50 * len(block.stage.nodes) for block in program.blocks))
+
+
 def replay(program: Program, trace: Trace) -> Schedule:
     """The schedule that a trace records. Any step that does not fit exactly is an error."""
     refusal = ScheduleError("The trace takes too long to replay. Use fewer steps, or inline and fuse less.")
-    with limited_effort(MAX_REPLAY_EFFORT, refusal):
+    with limited_effort(scheduling_effort(program), refusal):
         return _replay(program, trace)
 
 

@@ -41,11 +41,20 @@ class Tree:
     def writers(self) -> dict[Buffer, Block]:
         return {block.stage.buffer: block for block in self.blocks.values()}
 
+    @functools.cached_property
+    def _readers(self) -> dict[Buffer, list[Block]]:
+        readers: dict[Buffer, list[Block]] = {}
+        for block in self.blocks.values():
+            for buffer in block.stage.reads:
+                readers.setdefault(buffer, []).append(block)
+        return readers
+
     def producers(self, block: Block) -> list[Block]:
         return [self.writers[buffer] for buffer in block.stage.reads if buffer in self.writers]
 
     def consumers(self, block: Block) -> list[Block]:
-        return [other for other in self.blocks.values() if block.stage.buffer in other.stage.reads]
+        spend(4)
+        return list(self._readers.get(block.stage.buffer, ()))
 
     def nest(self, node: Node) -> Node:
         """The top-level node that holds `node`."""

@@ -7,6 +7,7 @@ from tests.database.samples import ARM, MATMUL, SOFTMAX, TARGET, store
 from tunewright.cli import main
 from tunewright.client import Client, RefusedError, UnavailableError, read_token, session
 from tunewright.errors import TunewrightError
+from tunewright.protocol.common import MAX_LAYERS
 from tunewright.records import Task
 
 
@@ -37,6 +38,12 @@ def test_a_submission_whose_answer_is_lost_makes_one_job(client, monkeypatch):
     job = client.submit([Task(MATMUL, 2, ("first", "\udc80"))], trials=3)
     assert [each.id for each in client.jobs()] == [job.id] and not losses
     assert (job.tasks[0].workload, job.tasks[0].weight, job.tasks[0].layers) == (MATMUL.key, 2, ["first", "?"])
+
+
+def test_a_kernel_of_very_many_layers_is_submitted_with_the_first_of_them(client):
+    layers = tuple(map(str, range(MAX_LAYERS + 1)))
+    (task,) = client.submit([Task(MATMUL, len(layers), layers)], trials=1).tasks
+    assert (task.weight, task.layers) == (len(layers), list(layers[:MAX_LAYERS]))
 
 
 def test_watching_goes_on_after_an_outage(client, monkeypatch):

@@ -1,4 +1,4 @@
-"""What the converters of every format do alike: values, and the operators that only move their elements."""
+"""What the converters of every format do alike: values, and the operators that move or resample them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tunewright.ir import Array
+from tunewright.ops.gather import MAX_UNROLLED_TAPS
 from tunewright.ops.shapes import Ints, replaced
 
 # So that no kernel has very many inputs.
@@ -38,6 +39,10 @@ Value = TypeVar("Value", bound=GraphValue)
 
 class Composer(abc.ABC, Generic[Value]):
     """The base of each format's node. A method adds no operator where it would change nothing."""
+
+    @abc.abstractmethod
+    def constant(self, values: Any, dtype: str) -> Value:
+        """Add a constant to the graph."""
 
     @abc.abstractmethod
     def apply(self, operator: str, /, *operands: Value, **attributes: Any) -> Value:
@@ -71,3 +76,12 @@ class Composer(abc.ABC, Generic[Value]):
     def stack(self, parts: Sequence[Value], axis: int) -> Value:
         """The parts side by side along a new axis."""
         return self.concat([self.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
+
+    def resample(self, x: Value, axis: int, indices: Array, weights: Array) -> Value:
+        """Along one axis, weighted sums of the elements at `indices`. Both tables have the shape [size, taps]."""
+        tables = self.constant(indices, "int64"), self.constant(weights, x.dtype)
+        if indices.shape[1] <= MAX_UNROLLED_TAPS:
+            return self.apply("resample", x, *tables, axis=axis)
+        spread = self.reshape(tables[1], (*weights.shape, *[1] * (x.rank - axis - 1)))
+        terms = self.apply("multiply", self.apply("gather", x, tables[0], axis=axis), spread)
+        return self.apply("reduce_sum", terms, axes=(axis + 1,))

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import numbers
-import shlex
 from collections.abc import Mapping, Sequence
 
 from onnx import GraphProto, ValueInfoProto
 
-from tunewright.errors import TunewrightError
+from tunewright.frontends.dims import check_dims, refuse_unbound
 
 
 def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
@@ -34,20 +32,8 @@ def declared_shape(entry: ValueInfoProto) -> list[int | str] | None:
 def bound_shapes(inputs: Sequence[ValueInfoProto], dims: Mapping[str, int]) -> list[list[int] | None]:
     shapes = list(map(declared_shape, inputs))
     symbols = dict.fromkeys(size for shape in shapes for size in shape or () if isinstance(size, str))
-    if not isinstance(dims, Mapping):
-        raise TunewrightError(f"dims maps names to sizes, as in {{'batch': 1}}; it cannot be {dims!r}.")
-    for name, size in dims.items():
-        if name not in symbols:
-            known = f"It has: {', '.join(map(repr, symbols))}." if symbols else "Its shapes are all fixed."
-            raise TunewrightError(f"The model has no symbolic size {name!r}. {known}")
-        if not isinstance(size, numbers.Integral) or isinstance(size, bool) or size < 0:
-            raise TunewrightError(f"The size {name!r} must be a whole number of 0 or more, not {size!r}.")
-    if unbound := [name for name in symbols if name not in dims]:
-        flags = " ".join(f"--dim {shlex.quote(f'{name}=1')}" for name in unbound)
-        raise TunewrightError(
-            f"The model's inputs have sizes without a value: {', '.join(map(repr, unbound))}. Give the sizes that you "
-            f"will run with, as in {flags} (in Python, dims={dict.fromkeys(unbound, 1)})."
-        )
+    check_dims(dims, symbols)
+    refuse_unbound([name for name in symbols if name not in dims], example=1)
     return [
         None if shape is None else [int(dims[size]) if isinstance(size, str) else size for size in shape]
         for shape in shapes

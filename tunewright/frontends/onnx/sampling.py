@@ -13,7 +13,6 @@ from tunewright.frontends.onnx.emitter import Value
 from tunewright.frontends.onnx.node import Node, Results, converts
 from tunewright.ir import Array
 from tunewright.ir.dtypes import FLOATS
-from tunewright.ops.gather import MAX_UNROLLED_TAPS
 from tunewright.ops.interpolation import interpolation_taps, nearest_indices, tap_count
 from tunewright.ops.shapes import checked_axis, replaced, require
 
@@ -96,15 +95,6 @@ def _nearest(node: Node, x: Value, axis: int, indices: Array) -> Value:
     return node.apply("gather", x, node.constant(indices, "int64"), axis=axis)
 
 
-def _interpolated(node: Node, x: Value, axis: int, indices: Array, weights: Array) -> Value:
-    tables = node.constant(indices, "int64"), node.constant(weights, x.dtype)
-    if indices.shape[1] <= MAX_UNROLLED_TAPS:
-        return node.apply("resample", x, *tables, axis=axis)
-    spread = node.reshape(tables[1], (*weights.shape, *[1] * (x.rank - axis - 1)))
-    terms = node.apply("multiply", node.apply("gather", x, tables[0], axis=axis), spread)
-    return node.apply("reduce_sum", terms, axes=(axis + 1,))
-
-
 @converts("Resize", "Upsample", constants=("roi", "scales", "sizes"), note="integers only with mode nearest")
 def _resize(node: Node) -> Results:
     x, mode = node[0], node.choice("mode", "nearest", "linear", "cubic")
@@ -131,7 +121,7 @@ def _resize(node: Node) -> Results:
             taps = interpolation_taps(
                 places, resizing.extent, cubic=cubic, stretch=stretch, exclude_outside=exclude_outside
             )
-            x = _interpolated(node, x, axis, *taps)
+            x = node.resample(x, axis, *taps)
         outside = (places < 0) | (places > resizing.extent - 1)
         if transform == "tf_crop_and_resize" and outside.any():
             masks.append(node.along(node.constant(outside, "bool"), axis, x.rank))

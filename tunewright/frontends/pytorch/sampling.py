@@ -8,9 +8,7 @@ import numpy as np
 import torch
 
 from tunewright.frontends.pytorch.node import Node, Value, converts
-from tunewright.ir import Array
 from tunewright.ir.dtypes import FLOATS
-from tunewright.ops.gather import MAX_UNROLLED_TAPS
 from tunewright.ops.interpolation import interpolation_taps
 from tunewright.ops.shapes import Ints, replaced, require
 
@@ -18,16 +16,6 @@ from tunewright.ops.shapes import Ints, replaced, require
 def _resized_axes(node: Node, x: Value) -> list[int]:
     """Shrinking axes go first, which leaves less to compute on the others."""
     return sorted(range(2, x.rank), key=lambda axis: node.shape[axis] / x.shape[axis])
-
-
-def _weighted(node: Node, x: Value, axis: int, indices: Array, weights: Array) -> Value:
-    """Along one axis, sums of the elements at `indices`. Both tables have the shape [size, taps]."""
-    tables = node.constant(indices, "int64"), node.constant(weights, x.dtype)
-    if indices.shape[1] <= MAX_UNROLLED_TAPS:
-        return node.apply("resample", x, *tables, axis=axis)
-    spread = node.reshape(tables[1], (*weights.shape, *[1] * (x.rank - axis - 1)))
-    terms = node.apply("multiply", node.apply("gather", x, tables[0], axis=axis), spread)
-    return node.apply("reduce_sum", terms, axes=(axis + 1,))
 
 
 @converts(*(f"{kind}{rank}d.vec" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)))
@@ -65,7 +53,7 @@ def _linear(
             places = steps * (extent - 1) / max(len(steps) - 1, 1)
         else:
             places = (steps + 0.5) / (factors[axis - 2] if factors else len(steps) / extent) - 0.5
-        x = _weighted(node, x, axis, *interpolation_taps(places, extent, cubic=cubic))
+        x = node.resample(x, axis, *interpolation_taps(places, extent, cubic=cubic))
     return x
 
 
@@ -82,5 +70,5 @@ def _adaptive_average_pool(node: Node, x: Value, sizes: Ints) -> Value:
             continue
         starts, ends = steps * extent // size, -(-(steps + 1) * extent // size)
         indices = starts + np.arange((ends - starts).max())
-        x = _weighted(node, x, axis, np.minimum(indices, ends - 1), (indices < ends) / (ends - starts))
+        x = node.resample(x, axis, np.minimum(indices, ends - 1), (indices < ends) / (ends - starts))
     return x

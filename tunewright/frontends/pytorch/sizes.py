@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +11,7 @@ import torch
 from torch.export import ExportedProgram
 
 from tunewright.errors import TunewrightError
+from tunewright.frontends.dims import check_dims, refuse_unbound
 from tunewright.frontends.pytorch.program import first_line, quietly
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -98,8 +97,6 @@ def with_fixed_sizes(program: ExportedProgram, dims: Mapping[str, int]) -> Expor
 
 def _bound_sizes(program: ExportedProgram, dims: Mapping[str, int]) -> Sizes:
     """A size answers to its `Dim`'s name, to its input and axis as in `x_dim0`, and to its symbol as in `s77`."""
-    if not isinstance(dims, Mapping):
-        raise TunewrightError(f"dims maps names to sizes, as in {{'batch': 1}}; it cannot be {dims!r}.")
     exported = _symbolic_sizes(program.graph_module)
     named = {name: size.node.expr for size in exported.values() for name in _dim_names(size)}
     known = named | {name: size.node.expr for name, size in exported.items()}
@@ -108,23 +105,15 @@ def _bound_sizes(program: ExportedProgram, dims: Mapping[str, int]) -> Sizes:
         for symbol in expression.free_symbols:
             labels.setdefault(symbol, name)
     known |= {str(symbol): symbol for symbol in labels}
-    if len(labels) == len(dims) == 1 and not named and not any(name in known for name in dims):
+    is_nameless = len(labels) == 1 and not named
+    if is_nameless and isinstance(dims, Mapping) and len(dims) == 1 and not any(name in known for name in dims):
         known |= dict.fromkeys(dims, *labels)  # the name is lost, and only one size can be meant
+    check_dims(dims, labels.values(), known)
 
     sizes = Sizes()
     for name, size in dims.items():
-        if name not in known:
-            choices = f"It has: {', '.join(map(repr, labels.values()))}." if labels else "Its shapes are all fixed."
-            raise TunewrightError(f"The model has no symbolic size {name!r}. {choices}")
-        if not isinstance(size, numbers.Integral) or isinstance(size, bool) or size < 0:
-            raise TunewrightError(f"The size {name!r} must be a whole number of 0 or more, not {size!r}.")
         _bind(sizes, name, known[name], int(size), program.range_constraints)
-    if unbound := [label for symbol, label in labels.items() if symbol not in sizes.values]:
-        flags = " ".join(f"--dim {shlex.quote(f'{name}=2')}" for name in unbound)
-        raise TunewrightError(
-            f"The model's inputs have sizes without a value: {', '.join(map(repr, unbound))}. Give the sizes that you "
-            f"will run with, as in {flags} (in Python, dims={dict.fromkeys(unbound, 2)})."
-        )
+    refuse_unbound([label for symbol, label in labels.items() if symbol not in sizes.values], example=2)
     return sizes
 
 

@@ -59,5 +59,5 @@ def _bilinear(node: Node) -> Results:
         else:
             places = _centres(node, extent, size) - is_centred * 0.5
         indices, weights = interpolation_taps(places, extent)
-        x = node.apply("resample", x, node.constant(indices, "int64"), node.constant(weights, x.dtype), axis=axis)
+        x = node.resample(x, axis, indices, weights)
     return node.apply("quantize", x, to=source.dtype) if is_quantized(source) else x

@@ -9,6 +9,7 @@ import typer
 
 from tunewright.cli.options import Json, TokenFile, token_from
 from tunewright.cli.output import console, format_latency, print_json, printable
+from tunewright.cli.tables import print_table
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -42,19 +43,15 @@ def list_jobs(
     Example:
       tunewright jobs list --state running
     """
-    from rich.table import Table
-
     with _client(server, token_file) as client:
         jobs = list(itertools.islice(client.jobs(state and state.strip().lower()), limit))
     if as_json:
         print_json({"items": [job.model_dump(mode="json") for job in jobs]})
         return
-    table = Table("ID", "Name", "State", "Done", "Trials", "Default", "Best", box=None, pad_edge=False)
-    table.columns[1].overflow = "fold"
-    for job in jobs:
-        latencies = map(format_latency, (job.default_latency_us, job.best_latency_us))
-        table.add_row(str(job.id), printable(job.name), job.state, f"{job.progress:.0%}", str(job.trials), *latencies)
-    console().print(table if jobs else "There are no such jobs.")
+    if jobs:
+        print_table([">ID", "Name", "State", ">Done", ">Trials", ">Default", ">Best"], map(_row, jobs))
+    else:
+        print("There are no such jobs.")
     for reason in dict.fromkeys(job.waiting for job in jobs if job.waiting):
         console().print(printable(reason), soft_wrap=True)
 
@@ -151,6 +148,11 @@ def _client(server: str, token_file: Path | None) -> Client:
     from tunewright.client import Client
 
     return Client(server, token_from(token_file))
+
+
+def _row(job: Job) -> list[object]:
+    latencies = map(format_latency, (job.default_latency_us, job.best_latency_us))
+    return [job.id, job.name, job.state, f"{job.progress:.0%}", job.trials, *latencies]
 
 
 def _print(job: Job, as_json: bool, *, with_kernels: bool = False) -> None:

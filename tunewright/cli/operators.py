@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from tunewright.cli.options import Json
-from tunewright.cli.output import console, print_json
+from tunewright.cli.output import print_json
+from tunewright.cli.tables import print_table
 
 
 def command(
@@ -21,25 +22,20 @@ def command(
       tunewright operators
       tunewright operators conv2d
     """
-    from rich.table import Table
-
     from tunewright.ops import SPECS, example, find_spec, format_value
 
     specs = [SPECS[each] for each in sorted(SPECS)] if name is None else [find_spec(name)]
     if as_json:
         print_json({"items": [spec.to_json() for spec in specs]})
-        return
-    output = console()
-    if name is None:
-        table = Table("Operator", "What it does", box=None, pad_edge=False)
-        for spec in specs:
-            table.add_row(spec.name, spec.summary)
-        output.print(table)
-        output.print("\n`tunewright operators NAME` lists an operator's parameters.")
-        return
-    (spec,) = specs
-    table = Table("Parameter", "Type", "Default", "Meaning", box=None, pad_edge=False)
-    for parameter in spec.parameters:
-        default = "" if parameter.default is None else format_value(parameter.default)
-        table.add_row(parameter.name, parameter.type, default, parameter.summary)
-    output.print(f"{spec.name}: {spec.summary}\n", table, f"\nExample: tunewright tune {example(spec)}")
+    elif name is None:
+        print_table(["Operator", "What it does"], ((spec.name, spec.summary) for spec in specs))
+        print("\n`tunewright operators NAME` lists an operator's parameters.")
+    else:
+        (spec,) = specs
+        print(f"{spec.name}: {spec.summary}\n")
+        rows = (
+            (each.name, each.type, "" if each.default is None else format_value(each.default), each.summary)
+            for each in spec.parameters
+        )
+        print_table(["Parameter", "Type", "Default", "Meaning"], rows)
+        print(f"\nExample: tunewright tune {example(spec)}")

@@ -1,4 +1,4 @@
-"""Plain tables of kernels and layers."""
+"""Plain tables, and the forms of their cells."""
 
 from __future__ import annotations
 

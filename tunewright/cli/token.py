@@ -9,6 +9,7 @@ import typer
 
 from tunewright.cli.options import Db, Json
 from tunewright.cli.output import console, error_console, print_json
+from tunewright.cli.tables import print_table
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -52,8 +53,6 @@ def list_tokens(db: Db = None, as_json: Json = False) -> None:
     Example:
       tunewright token list
     """
-    from rich.table import Table
-
     from tunewright.database import open_database, tokens
 
     with open_database(db, create=False) as database, database.read() as connection:
@@ -62,12 +61,10 @@ def list_tokens(db: Db = None, as_json: Json = False) -> None:
         ]
     if as_json:
         print_json({"items": rows})
-        return
-    table = Table("Name", "Role", "Created", "Revoked", box=None, pad_edge=False)
-    table.columns[0].overflow = "fold"
-    for row in rows:
-        table.add_row(*row.values())
-    console().print(table if rows else "There are no tokens. `tunewright token create` makes one.")
+    elif rows:
+        print_table(["Name", "Role", "Created", "Revoked"], ([cell or "" for cell in row.values()] for row in rows))
+    else:
+        print("There are no tokens. `tunewright token create` makes one.")
 
 
 @app.command()

@@ -58,6 +58,16 @@ def test_a_stored_program_is_bounds_checked():
         ir.program_from_json(document)
 
 
+def test_a_malformed_part_is_named():
+    document = ir.program_to_json(matmul(2, 2, 2))
+    document["blocks"][0]["reducer"] = "Sum"
+    with pytest.raises(ProgramError, match=r"blocks\[0\] of the program is malformed: 'Sum'"):
+        ir.program_from_json(document)
+    del document["inputs"][1]["dtype"]
+    with pytest.raises(ProgramError, match=r"inputs\[1\] of the program is malformed: 'dtype'"):
+        ir.program_from_json(document)
+
+
 def places(document):
     for key, value in document.items() if isinstance(document, dict) else enumerate(document):
         yield document, key

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from tunewright.client import Client
-    from tunewright.protocol import Job
+    from tunewright.protocol import Job, JobSummary
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -150,7 +150,7 @@ def _client(server: str, token_file: Path | None) -> Client:
     return Client(server, token_from(token_file))
 
 
-def _row(job: Job) -> list[object]:
+def _row(job: JobSummary) -> list[object]:
     latencies = map(format_latency, (job.default_latency_us, job.best_latency_us))
     return [job.id, job.name, job.state, f"{job.progress:.0%}", job.trials, *latencies]
 

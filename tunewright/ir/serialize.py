@@ -5,10 +5,11 @@ Only what the blocks compute is stored. A schedule is stored apart from it, as a
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from tunewright.errors import ProgramError
@@ -87,12 +88,8 @@ def program_from_json(document: Any) -> Program:
         )
     refusal = ProgramError("The program's indices and conditions take too long to check. Use fewer, or simpler ones.")
     with limited_effort(MAX_EFFORT, refusal):
-        try:
+        with _reading("The program"):
             program = _read_program(document)
-        except KeyError as error:
-            raise ProgramError(f"The program is malformed: {error} is missing or unknown.") from None
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ProgramError(f"The program is malformed: {error}.") from None
         verify(program)
     return program
 
@@ -151,20 +148,33 @@ class _StageWriter:
         return ["//" if isinstance(atom, Quotient) else "%", self.index(atom.dividend), atom.divisor]
 
 
+@contextlib.contextmanager
+def _reading(part: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise ProgramError(f"{part} is malformed: {error} is missing or unknown.") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ProgramError(f"{part} is malformed: {error}.") from None
+
+
 def _read_program(document: dict[str, Any]) -> Program:
     entries = _typed(document["blocks"], list)
     if len(entries) > MAX_BLOCKS or len(_typed(document["inputs"], list)) > MAX_NODES:
         raise ProgramError(f"A program may have at most {MAX_BLOCKS} blocks and {MAX_NODES} inputs.")
     if sum(len(entry["nodes"]) for entry in entries) > MAX_NODES:
         raise ProgramError(f"A program may have at most {MAX_NODES} expression nodes.")
-    inputs = [Buffer(_name(entry["name"]), entry["shape"], entry["dtype"]) for entry in document["inputs"]]
-    constants = [
-        buffer for buffer, entry in zip(inputs, document["inputs"], strict=True) if _typed(entry["constant"], bool)
-    ]
+    inputs, constants = [], []
+    for number, entry in enumerate(document["inputs"]):
+        with _reading(f"inputs[{number}] of the program"):
+            inputs.append(Buffer(_name(entry["name"]), entry["shape"], entry["dtype"]))
+            if _typed(entry["constant"], bool):
+                constants.append(inputs[-1])
     buffers = list(inputs)
     stages = []
-    for entry in entries:
-        stages.append(_StageReader(entry, buffers).stage())
+    for number, entry in enumerate(entries):
+        with _reading(f"blocks[{number}] of the program"):
+            stages.append(_StageReader(entry, buffers).stage())
         buffers.append(stages[-1].buffer)
     outputs = [_earlier(buffers, number) for number in _typed(document["outputs"], list)]
     return program_of_stages(inputs, outputs, stages, constants)

@@ -1,13 +1,17 @@
 """Faults that the fuzzers found, each widened to its kind."""
 
 import itertools
+import json
 
 import pytest
 
+from tests.fuzz.campaign import failure_of
+from tests.fuzz.schedules import ScheduleCase
 from tests.harness import HOST, assert_same_results
 from tests.random_stages import NARROW
 from tunewright import ir
 from tunewright.rules import apply_rules
+from tunewright.scheduler import Schedule
 from tunewright.target import INSTRUCTION_SETS, Target
 
 
@@ -19,3 +23,22 @@ def test_a_product_of_any_two_narrow_types_has_a_default_schedule_on_every_targe
     for name in INSTRUCTION_SETS:
         ir.verify(apply_rules(program, Target.named(name, 1)).program)
     assert_same_results(program, apply_rules(program, HOST))
+
+
+def test_a_masked_load_wider_than_a_register_stays_inside_its_buffer():
+    """The lanes are counted for float32, and the last vector of a row uses one of them."""
+    x, weights = ir.placeholder((17, 2, 17), "int64"), ir.placeholder((17, 3, 3))
+    p, q = ir.reduce_axis(3), ir.reduce_axis(3)
+
+    def element(i, j, c):
+        padded = ir.when((i + p).within(1, 18) & (j + q).within(1, 3), x[i + p - 1, j + q - 1, c], 0)
+        return ir.sum_over(padded.astype("float32") * weights[c, p, q], [p, q])
+
+    program = ir.build_program([x, weights], [ir.compute(x.shape, element)])
+    schedule = Schedule(program)
+    rows, columns, channels, *taps = schedule.get_loops(schedule.blocks()[0])
+    tiles, row = schedule.split(rows, [None, 9])
+    schedule.reorder([tiles, columns, *taps, row, channels])
+    schedule.unroll(row)
+    schedule.vectorize(channels)
+    assert failure_of(ScheduleCase(json.dumps(ir.program_to_json(program)), schedule.steps, HOST)) is None

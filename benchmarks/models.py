@@ -14,6 +14,7 @@ The exit status is 1 if a limit below is missed.
 import argparse
 import json
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,9 @@ DIMS = {"batch_size": 1, "sequence_length": 128}
 MAX_ERROR = 1e-3
 MAX_COMPILE_SECONDS = 30
 MIN_SPEED = 0.6
+MIN_TUNED_SPEED, MIN_MEAN_TUNED_SPEED = 1.0, 1.15
+# Between the sum over the tuned kernels and the whole model.
+MAX_REPORTING_ERROR = 0.15
 # Ten times the nodes may cost this many times as much: linear, with room for noise.
 MAX_GROWTH = 15
 
@@ -89,15 +93,16 @@ def output_error(folder):
 
 
 def compare(path, options):
-    """Prints one row, and returns the limits that were missed."""
+    """Prints one row. Returns the speed over the peer's, tuned if there was tuning, and the limits missed."""
     with tempfile.TemporaryDirectory() as folder:
         dims, weights = write_inputs(path, folder)
         databases = {"default": f"{folder}/empty.db"}
         if options.tune:
-            databases["tuned"] = f"{folder}/tuned.db"
+            databases["tuned"] = options.db or f"{folder}/tuned.db"
             flags = ["--seconds", str(options.tune), "--threads", str(options.threads), "--db", databases["tuned"]]
             flags += [f"--dim={name}={size}" for name, size in dims.items()]
-            subprocess.run([sys.executable, "-m", "tunewright", "tune", path, *flags], stdout=sys.stderr, check=True)
+            command = [sys.executable, "-m", "tunewright", "tune", path, *flags, "--json"]
+            tuning = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         peer, ours, errors = [], {name: [] for name in databases}, []
         for _ in range(options.rounds):
             peer.append(in_child(run_peer, path, dims, options.threads, folder)["us"])
@@ -108,6 +113,8 @@ def compare(path, options):
     latency = {name: min(run["us"] for run in runs) for name, runs in ours.items()}
     seconds, peak = (max(run[figure] for run in ours["default"]) for figure in ("seconds", "megabytes"))
     speeds = [f"{us / 1e3:.1f} ({min(peer) / us:.2f}x)" for us in latency.values()]
+    reporting_error = tuning["best_latency_us"] / latency["tuned"] - 1 if options.tune else 0
+    speeds += [f"{reporting_error:+.0%}"] * bool(options.tune)
     cells = [f"{min(peer) / 1e3:.1f}", *speeds, f"{np.max(errors):.0e}", f"{seconds:.1f}"]
     print(f"| {Path(path).stem} | {' | '.join(cells)} | {peak:.0f} of {3 * weights + 500:.0f} |", flush=True)
     limits = {
@@ -115,8 +122,11 @@ def compare(path, options):
         "compile time": seconds < MAX_COMPILE_SECONDS,
         "memory": peak < 3 * weights + 500,
         "speed": min(peer) / latency["default"] >= MIN_SPEED,
+        "tuned speed": not options.tune or min(peer) / latency["tuned"] >= MIN_TUNED_SPEED,
+        "sum of the kernels": abs(reporting_error) <= MAX_REPORTING_ERROR,
     }
-    return [f"{Path(path).stem}: {limit}" for limit, is_kept in limits.items() if not is_kept]
+    missed = [f"{Path(path).stem}: {limit}" for limit, is_kept in limits.items() if not is_kept]
+    return min(peer) / latency.get("tuned", latency["default"]), missed
 
 
 def deep_model(blocks):
@@ -170,7 +180,7 @@ def main():
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tune", type=float, metavar="SECONDS", help="also tune each model for this long")
-    parser.add_argument("--db", help="keep the TFLite and PyTorch models' records here; with --tune 0, only use them")
+    parser.add_argument("--db", help="keep the records here; for TFLite and PyTorch, --tune 0 only uses them")
     parser.add_argument("--scaling", action="store_true", help="compile a graph, and one with ten times its nodes")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -192,10 +202,14 @@ def main():
         options.models = [path for path in options.models if path not in programs]
         missed += pytorch_models.compare_all(programs, options)
     if options.models:
-        columns = ["Model", "ONNX Runtime, ms", "Default, ms", *["Tuned, ms"] * bool(options.tune)]
+        columns = ["Model", "ONNX Runtime, ms", "Default, ms", *["Tuned, ms", "Sum of kernels"] * bool(options.tune)]
         columns += ["Error", "Compile, s", "Peak memory, MB"]
         print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
-        missed += [limit for path in options.models for limit in compare(path, options)]
+        speeds, misses = zip(*(compare(path, options) for path in options.models), strict=True)
+        mean = statistics.geometric_mean(speeds)
+        print(f"\nGeometric mean: {mean:.2f}x ONNX Runtime's speed.\n")
+        missed += [limit for found in misses for limit in found]
+        missed += ["the tuned mean"] * bool(options.tune and mean < MIN_MEAN_TUNED_SPEED)
     if options.scaling:
         missed += scaling(options)
     if missed:

@@ -1,7 +1,10 @@
-"""Single operators against ONNX Runtime: python benchmarks/operators.py [NAME ...] [--awkward]
+"""Single operators against ONNX Runtime and TVM: python benchmarks/operators.py [NAME ...] [--awkward]
 
 Each file is tuned from an empty database. Then the systems take turns, each in a process of its own, and
-each one's lowest figure counts. The exit status is 1 if a limit below is missed.
+each one's lowest figure counts. The exit status is 1 if a goal below is missed.
+
+For TVM, give the Python of an environment made from peers/requirements.txt, and a folder for its records.
+It tunes whatever that folder lacks, which takes over an hour for the twelve files.
 """
 
 import argparse
@@ -13,29 +16,27 @@ import tempfile
 import time
 from pathlib import Path
 
+import charts
 import onnx
 import psutil
 from peers import suite
+from shapes import AWKWARD, BENCHMARKS, heaviest_workload
 
-PEERS = Path(__file__).parent / "peers"
-MIN_MEAN_SPEED = 1.0
-MIN_SPEED = 0.6
-MIN_TRIALS_A_SECOND = {"matmul_128": 10}
+from tunewright.measure import Measurer
+from tunewright.rules import apply_rules
+from tunewright.target import Target
+
+HERE = Path(__file__).parent
+ORT, TVM = "ONNX Runtime", "TVM"
+TVM_TRIALS = 256
+
+MIN_MEAN_SPEED = {ORT: 1.2, TVM: 1.5}
+MIN_SPEED = 0.9
+MIN_SHARE_OF_PEAK = dict.fromkeys(("matmul_1024", "dense_197", "conv_3x3"), 0.85)
+MIN_DEFAULT_SHARE = 0.8
+MIN_TRIALS_A_SECOND = {"matmul_128": 15}
+MAX_REPORTING_ERROR = 0.1
 MAX_MEGABYTES = 1000
-
-# Primes, a single row, few channels, very long rows and small feature maps.
-AWKWARD = {
-    "matmul_primes": lambda: suite.matmul(251, 509, 127),
-    "dense_one_row": lambda: suite.dense(1, 1000, 2048),
-    "dense_narrow": lambda: suite.dense(1021, 10, 300),
-    "conv_few_channels": lambda: suite.conv_relu(61, 3, 5, 3),
-    "conv_small_map": lambda: suite.conv_relu(7, 512, 512, 3),
-    "conv_strided": lambda: suite.conv_relu(29, 48, 96, 3, stride=2),
-    "depthwise_small_map": lambda: suite.conv_relu(14, 576, 576, 3, group=576),
-    "attention_primes": lambda: suite.attention(5, 197, 40),
-    "softmax_long_rows": lambda: suite.softmax(3, 50257),
-    "layer_norm_short_rows": lambda: suite.layer_norm(3137, 97),
-}
 
 
 def tune(path, db, options):
@@ -59,57 +60,122 @@ def tune(path, db, options):
         return json.load(report) | {"megabytes": peak / 1e6}
 
 
-def timed(script, *arguments):
-    command = [sys.executable, PEERS / script, *map(str, arguments)]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+def output_of(script, *arguments, python=sys.executable):
+    command = [python, HERE / script, *map(str, arguments)]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    return sys.exit(finished.stderr) if finished.returncode else json.loads(finished.stdout)
 
 
-def compare(name, build, folder, options):
-    """Prints one row. Returns our speed over the peer's, the default's over ours, and the limits missed."""
-    path, db = folder / f"{name}.onnx", folder / f"{name}.db"
-    onnx.save(build(), path)
+def measure(name, folder, options):
+    """The tuning's report, each system's best run, and for some files the direct algorithm's share of the peak."""
+    path, db, threads = folder / f"{name}.onnx", folder / f"{name}.db", options.threads
+    onnx.save(BENCHMARKS[name](), path)
+    program = heaviest_workload(path).program
     tuning = tune(path, db, options)
-    runs = {"peer": [], "default": [], "tuned": []}
-    for _ in range(options.rounds):
-        runs["peer"].append(timed("run_onnxruntime.py", path, options.threads))
-        runs["default"].append(timed("run_tunewright.py", path, folder / "absent.db", options.threads))
-        runs["tuned"].append(timed("run_tunewright.py", path, db, options.threads))
-    peer, default, tuned = (min(run["latency_us"] for run in found) for found in runs.values())
-    rate = tuning["trials"] / tuning["seconds"]
-    cells = [f"{peer:,.0f}", f"{default:,.0f}", f"{tuned:,.0f}", f"{peer / tuned:.2f}x", f"{rate:.0f}"]
-    print(f"| {name} | {' | '.join(cells)} | {tuning['megabytes']:.0f} |", flush=True)
-    limits = {
-        "answer": all(run["correct"] for run in runs["default"] + runs["tuned"]),
-        "speed": peer / tuned >= MIN_SPEED,
-        "trial rate": rate >= MIN_TRIALS_A_SECOND.get(name, 0),
+    systems = {
+        ORT: lambda: output_of("peers/run_onnxruntime.py", path, threads),
+        "default": lambda: output_of("peers/run_tunewright.py", path, folder / "absent.db", threads),
+        "tuned": lambda: output_of("peers/run_tunewright.py", path, db, threads),
+    }
+    if options.tvm:
+        python, records = options.tvm
+        systems[TVM] = lambda: output_of(
+            "peers/run_tvm.py", path, TVM_TRIALS, threads, Path(records, name), python=python
+        )
+    decisions = apply_rules(program, Target.host(threads)).trace.decisions
+    if name in MIN_SHARE_OF_PEAK and any(decision.endswith(".winograd") for decision in decisions):
+        output_of("tune_direct.py", path, folder / f"{name}.direct.db", options.seconds, threads)
+        systems["direct"] = lambda: output_of("peers/run_tunewright.py", path, folder / f"{name}.direct.db", threads)
+
+    runs = {system: [] for system in systems}
+    with Measurer(Target.host(threads), processes=1) as prober:
+        for _ in range(options.rounds):
+            for system, run in systems.items():
+                runs[system].append(run())
+            peak = prober.probe().peak_gflops if name in MIN_SHARE_OF_PEAK else None
+    best = {
+        system: min(found, key=lambda run: run["latency_us"]) | {"correct": all(r.get("correct", True) for r in found)}
+        for system, found in runs.items()
+    }
+    best["tuned"]["kernels_us"] = min(min(run["kernels_us"], run["latency_us"]) for run in runs["tuned"])
+    flops = 2 * max(block.stage.iterations for block in program.blocks)
+    return tuning, best, peak and (flops / best.get("direct", best["tuned"])["latency_us"] / 1e3, peak)
+
+
+def speed_over(peer, best):
+    """None if the peer was not run, or gave a wrong answer."""
+    return best[peer]["latency_us"] / best["tuned"]["latency_us"] if best.get(peer, {}).get("correct") else None
+
+
+def print_row(name, tuning, best):
+    cells = [f"{best[system]['latency_us']:,.1f}" for system in ("default", "tuned")]
+    for peer in (ORT, TVM):
+        if speed := speed_over(peer, best):
+            cells.append(f"{best[peer]['latency_us']:,.1f} ({speed:.2f}x)")
+        elif peer in best:
+            cells.append("wrong answer")
+    cells += [f"{best[TVM]['tuning_s']:.0f}"] if TVM in best else []
+    errors = [f"{tuning['best_latency_us'] / best['tuned'][fresh] - 1:+.0%}" for fresh in ("kernels_us", "latency_us")]
+    cells += [f"{tuning['trials'] / tuning['seconds']:.1f}", *errors, f"{tuning['megabytes']:.0f}"]
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def missed_goals(name, tuning, best, rates):
+    goals = {
+        "answer": all(run["correct"] for system, run in best.items() if system != TVM),
+        **{f"speed against {peer}": (speed_over(peer, best) or 1) >= MIN_SPEED for peer in (ORT, TVM)},
+        "share of the peak": not rates or rates[0] / rates[1] >= MIN_SHARE_OF_PEAK[name],
+        "trial rate": tuning["trials"] / tuning["seconds"] >= MIN_TRIALS_A_SECOND.get(name, 0),
+        "reported latency": abs(tuning["best_latency_us"] / best["tuned"]["kernels_us"] - 1) <= MAX_REPORTING_ERROR,
         "memory": tuning["megabytes"] < MAX_MEGABYTES,
     }
-    return peer / tuned, tuned / default, [f"{name}: {limit}" for limit, is_kept in limits.items() if not is_kept]
+    return [f"{name}: {goal}" for goal, is_met in goals.items() if not is_met]
+
+
+def summarise(results, options):
+    """Prints the means, and returns the goals that they miss."""
+    missed, speeds = [], {}
+    print()
+    for peer, goal in MIN_MEAN_SPEED.items():
+        if ratios := {name: speed for name, (_, best, _) in results.items() if (speed := speed_over(peer, best))}:
+            speeds[peer], mean = ratios, statistics.geometric_mean(ratios.values())
+            print(f"Against {peer}: {mean:.2f}x over {len(ratios)} files, the lowest {min(ratios.values()):.2f}x.")
+            missed += [f"the mean against {peer}"] * (mean < goal)
+    share = statistics.geometric_mean(1 / speed_over("default", best) for _, best, _ in results.values())
+    print(f"The default schedules reach {share:.0%} of the tuned speed.")
+    for name, (*_, rates) in results.items():
+        if rates:
+            print(f"{name}, direct: {rates[0]:.0f} GFLOP/s, {rates[0] / rates[1]:.1%} of a peak of {rates[1]:.0f}.")
+    if options.chart:
+        charts.draw_speeds(
+            speeds, f"After {options.seconds:g} s of tuning, on {options.threads} threads", options.chart
+        )
+    return missed + ["the defaults"] * (share < MIN_DEFAULT_SHARE)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="only these files")
     parser.add_argument("--awkward", action="store_true", help="awkward shapes in place of the twelve files")
+    parser.add_argument("--tvm", nargs=2, metavar=("PYTHON", "FOLDER"), help="also time TVM MetaSchedule")
     parser.add_argument("--seconds", type=float, default=10, help="of tuning, for each file")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", metavar="FILE", help="plot our speed over each peer's")
     options = parser.parse_args()
-    known = suite.SUITE | AWKWARD
-    if unknown := [name for name in options.names if name not in known]:
-        parser.error(f"there is no {unknown[0]}. Choices: {', '.join(known)}")
-    names = options.names or (AWKWARD if options.awkward else suite.SUITE)
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"there is no {unknown[0]}. Choices: {', '.join(BENCHMARKS)}")
 
-    print("| File | ONNX Runtime, us | Default, us | Tuned, us | Tuned speed | Trials a second | Memory, MB |")
-    print(f"{'|---' * 7}|", flush=True)
+    columns = ["File", "Default, us", "Tuned, us", f"{ORT}, us", *["TVM, us", "TVM's tuning, s"] * bool(options.tvm)]
+    columns += ["Trials a second", "Reported, against the kernel", "Against the call", "Memory, MB"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
+    results = {}
     with tempfile.TemporaryDirectory() as folder:
-        speeds, defaults, misses = zip(
-            *(compare(name, known[name], Path(folder), options) for name in names), strict=True
-        )
-    mean = statistics.geometric_mean(speeds)
-    print(f"\nGeometric mean: {mean:.2f}x ONNX Runtime's speed, the lowest {min(speeds):.2f}x.")
-    print(f"The default schedules reach {statistics.geometric_mean(defaults):.0%} of the tuned speed.")
-    if missed := [miss for found in misses for miss in found] + ["the geometric mean"] * (mean < MIN_MEAN_SPEED):
+        for name in options.names or (AWKWARD if options.awkward else suite.SUITE):
+            results[name] = measure(name, Path(folder), options)
+            print_row(name, *results[name][:2])
+    missed = [goal for name, result in results.items() for goal in missed_goals(name, *result)]
+    if missed := missed + summarise(results, options):
         sys.exit(f"Missed: {'; '.join(missed)}")
 
 

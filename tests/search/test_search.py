@@ -10,7 +10,7 @@ from tunewright.search import Search, Space
 
 def searcher(rules, seed=0):
     space = Space(task_of().workload.program, TARGET, rules)
-    return Search("workload", space, CostModel(seed), random.Random(seed))
+    return Search("workload", space, CostModel(seed, pretrained=False), random.Random(seed))
 
 
 def run(search, rounds, known=None, **options):
@@ -42,12 +42,13 @@ def test_the_first_proposals_are_near_the_default():
     assert changes.count(1) >= 6
 
 
-def test_descent_changes_one_decision_of_the_best():
+def test_descent_changes_one_decision_of_the_best_few():
     search = searcher(LARGE)
     known = run(search, 3)
-    best = fastest(known).candidate.trace.decisions
+    best = [trial.candidate.trace for trial in sorted(known.values(), key=lambda t: t.measurement.latency_us)[:3]]
     proposals = search.propose(8, known.keys(), descend=True)
-    assert [len(candidate.trace.decisions.items() - best.items()) for candidate in proposals] == [1] * 8
+    for candidate in proposals:
+        assert min(len(candidate.trace.decisions.items() - trace.decisions.items()) for trace in best) == 1
     assert [candidate.predicted for candidate in proposals] != [None] * 8
 
 
@@ -72,3 +73,10 @@ def test_trials_that_other_rules_made_do_no_harm():
     search = searcher(LARGE)
     search.learn(known)
     assert len(search.propose(8, known.keys())) == 8
+
+
+def test_leads_are_tried_first_and_only_once():
+    space = Space(task_of().workload.program, TARGET, LARGE)
+    lead = space.at({"size0": 7, "size1": 11, "size2": 13})
+    known = run(Search("workload", space, CostModel(), random.Random(0), [lead, lead]), 2)
+    assert next(iter(known)) == lead.key

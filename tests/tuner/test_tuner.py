@@ -1,11 +1,13 @@
 import random
+import weakref
 from collections import Counter
 
 import pytest
 
 from tests.measure.programs import matmul
 from tests.search.synthetic import LARGE, TARGET, Splits, bowl, results, task_of
-from tunewright.records import Budget, Task, Workload, best_trial
+from tunewright.cost_model import CostModel
+from tunewright.records import Budget, Machine, Task, Workload, best_trial
 from tunewright.tuner import Tuner
 
 
@@ -155,7 +157,12 @@ def test_defaults_come_first_and_the_budget_follows_the_time_to_be_saved():
 
 
 def test_a_task_that_stops_improving_yields_to_one_that_goes_on():
-    stuck, improving = Rig([task_of(1000), task_of(1001)], latency=[lambda trace: 150, bowl]).tune(66).tasks
+    timings = {}
+
+    def falling(trace):
+        return timings.setdefault(trace.key, 150 * 0.99 ** len(timings))
+
+    stuck, improving = Rig([task_of(1000), task_of(1001)], latency=[lambda trace: 150, falling]).tune(66).tasks
     assert improving.trials > 2 * stuck.trials
 
 
@@ -248,3 +255,33 @@ def test_a_confirmation_that_never_succeeds_is_given_up():
     for _ in range(3):
         tuner.tell(tuner.ask(), [])
     assert tuner.done
+
+
+def test_a_budget_of_seconds_ends_once_nothing_improves_but_one_of_trials_goes_on():
+    rig = Rig(latency=lambda trace: 150)
+    (task,) = rig.tune(seconds=600).tasks
+    assert task.state == "converged"
+    assert 160 <= task.trials < 200
+    assert best_trial(rig.trials).measurement.confirmed
+    assert Rig(latency=lambda trace: 150).tune(task.trials + 16, seconds=600).trials == task.trials + 16
+
+
+@pytest.mark.parametrize(("share_of_peak", "state"), [(0.98, "converged"), (0.9, "tuning")])
+def test_a_task_stops_at_its_roofline(share_of_peak, state):
+    rig = Rig([task_of(1 << 16)], latency=lambda trace: 100)
+    tuner = rig.tuner(seconds=2.5)
+    tuner.set_machine(Machine(peak_gflops=(1 << 16) / 100e3 / share_of_peak, bandwidth_gbs=1e-3))
+    assert rig.run(tuner).tasks[0].state == state
+
+
+def test_a_long_run_lets_go_of_old_trials_and_still_counts_them():
+    alive = weakref.WeakValueDictionary()
+    tuner, crashes = Rig().tuner(330, model=CostModel(pretrained=False)), 0
+    while batch := tuner.ask():
+        trials = results(batch, lambda trace: None if trace.decisions["size1"] == 3 else bowl(trace))
+        crashes += sum(trial.measurement.status == "crash" for trial in trials)
+        alive.update({id(each): each for each in batch.candidates})
+        tuner.tell(batch, trials)
+    (task,) = tuner.progress().tasks
+    assert (task.trials, task.best_latency_us, task.failures) == (330, 100, {"crash": crashes})
+    assert len(alive) < 210

@@ -7,9 +7,11 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tunewright.api.arguments import DatabaseName, check_records, check_rules, require_tune_extra
+from tunewright.api.arguments import DatabaseName, check_records, check_rules
 from tunewright.api.loading import load
+from tunewright.api.transferring import transfers_from
 from tunewright.errors import TunewrightError
+from tunewright.extras import require_installed
 from tunewright.target import Target
 
 if TYPE_CHECKING:
@@ -33,11 +35,13 @@ def compile(
     strict: bool = False,
     constants: Mapping[str, Any] | None = None,
     rules: Sequence[Rule] | None = None,
+    transfer: bool = True,
 ) -> Executable:
     """Compile a model, whatever `load` takes, or a hand-made `Schedule`. Nothing is measured.
 
-    A kernel with no record gets the default schedule of `rules`, or with `strict` is an error. `constants` gives
-    the weights of a program or a spec by name, so that they are packed once and `run` no longer takes them.
+    A kernel with no record is an error with `strict`. Otherwise it may `transfer` the record of a similar shape or
+    CPU, and else gets the default schedule of `rules`. `constants` gives the weights of a program or a spec by name,
+    so that they are packed once and `run` no longer takes them.
     """
     from tunewright.executable import compile_graph
     from tunewright.scheduler import Schedule
@@ -49,7 +53,7 @@ def compile(
         graph = graph.bind(constants)
     if isinstance(model, Schedule):
         return compile_graph(graph, chosen, lambda workload: model.trace, strict=True)
-    with record_lookup(db, chosen, server=server, token=token) as lookup:
+    with record_lookup(db, chosen, server=server, token=token, transfer=transfer and not strict, rules=rules) as lookup:
         return compile_graph(graph, chosen, lookup, strict=strict, rules=rules)
 
 
@@ -68,7 +72,7 @@ def open_records(db: DatabaseName, server: str | None, token: str | None) -> Dat
         from tunewright.client import Client
 
         return Client(server, token)
-    require_tune_extra("sqlalchemy")
+    require_installed("sqlalchemy")
     from tunewright.database import open_database
 
     return open_database(db, create=False)
@@ -76,13 +80,20 @@ def open_records(db: DatabaseName, server: str | None, token: str | None) -> Dat
 
 @contextlib.contextmanager
 def record_lookup(
-    db: DatabaseName, target: Target, server: str | None = None, token: str | None = None
+    db: DatabaseName,
+    target: Target,
+    server: str | None = None,
+    token: str | None = None,
+    *,
+    transfer: bool = False,
+    rules: Sequence[Rule] | None = None,
 ) -> Iterator[Callable[[Workload], Trace | None]]:
-    """A function that gives a workload's best trace on `target`, if it has one."""
+    """A function that gives a workload's best trace on `target`, if it has one, or else may `transfer` one."""
     with open_records(db, server, token) as records:
+        fallback = transfers_from(records, target, rules) if transfer else lambda workload: None
 
         def lookup(workload: Workload) -> Trace | None:
             best = records.best([workload.key], target).get(workload.key)
-            return best.candidate.trace if best else None
+            return best.candidate.trace if best else fallback(workload)
 
         yield lookup

@@ -9,6 +9,7 @@ from typing import Any
 from tunewright.api.arguments import DatabaseName
 from tunewright.api.compiling import open_records
 from tunewright.api.loading import load
+from tunewright.api.transferring import transfers_from
 from tunewright.codegen import assembly, generate
 from tunewright.errors import TunewrightError
 from tunewright.graph import extract_tasks
@@ -20,13 +21,14 @@ from tunewright.target import Target
 
 @dataclass(frozen=True)
 class ChosenSchedule:
-    """`number` counts the model's distinct kernels from 1. With no record, the trace is the default."""
+    """`number` counts the model's distinct kernels from 1. With no record, the trace is transferred or the default."""
 
     number: int
     task: Task
     target: Target
     trace: Trace
     latency_us: float | None
+    transferred_from: str | None = None
 
     def text(self, form: str) -> str:
         """As a `trace`, as `loops`, as `llvm` text or as `assembly`."""
@@ -56,9 +58,13 @@ def chosen_schedules(
         numbered = [numbered[only - 1]]
     with open_records(db, server, token) as records:
         best = records.best([task.workload.key for _, task in numbered], target)
-    return [
-        ChosenSchedule(number, task, target, trial.candidate.trace, trial.measurement.latency_us)
-        if (trial := best.get(task.workload.key))
-        else ChosenSchedule(number, task, target, apply_rules(task.workload.program, target).trace, None)
-        for number, task in numbered
-    ]
+        transferred = transfers_from(records, target, None)
+
+        def chosen(number: int, task: Task) -> ChosenSchedule:
+            if trial := best.get(task.workload.key):
+                return ChosenSchedule(number, task, target, trial.candidate.trace, trial.measurement.latency_us)
+            if trace := transferred(task.workload):
+                return ChosenSchedule(number, task, target, trace, None, trace.source)
+            return ChosenSchedule(number, task, target, apply_rules(task.workload.program, target).trace, None)
+
+        return [chosen(number, task) for number, task in numbered]

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tunewright.api.arguments import DatabaseName, check_records, check_rules, require_tune_extra
+from tunewright.api.arguments import DatabaseName, check_records, check_rules
 from tunewright.api.loading import load
 from tunewright.errors import TunewrightError
+from tunewright.extras import require_installed
 from tunewright.target import Target
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def tune(
             on_progress=report,
         )
 
-    require_tune_extra("sqlalchemy", "xgboost")
+    require_installed("sqlalchemy", "xgboost")
     from tunewright.measure import Measurer, check_memory
 
     # Its processes start up while this one imports the rest and reads the model.

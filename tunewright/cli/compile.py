@@ -20,6 +20,7 @@ def command(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The package's folder.")],
     target: Annotated[str, typer.Option(metavar="CPU", help="Such as avx2, neon or neoverse-n1.")] = "host",
     strict: Annotated[bool, typer.Option("--strict", help="Fail if a kernel has no tuning record.")] = False,
+    transfer: Annotated[bool, typer.Option(help="Adapt the records of similar shapes and CPUs.")] = True,
     name: Annotated[str, typer.Option(help="What the files' and the C functions' names start with.")] = "model",
     threads: Threads = None,
     dim: Dims = None,
@@ -30,7 +31,8 @@ def command(
 ) -> None:
     """Write a package that runs the model from C or Python: header, object code, weights and library.
 
-    Each kernel gets its best record, or else the default schedule. Nothing is measured.
+    Each kernel gets its best record, or else one transferred from a similar kernel, or the default schedule.
+    Nothing is measured.
 
     \b
     Examples:
@@ -43,7 +45,7 @@ def command(
 
     chosen = Target.named(target, threads)
     graph = load(workload, parse_dims(dim))
-    with record_lookup(db, chosen, server=server, token=token_from(token_file)) as lookup:
+    with record_lookup(db, chosen, server, token_from(token_file), transfer=transfer and not strict) as lookup:
         package = write_package(graph, chosen, lookup, output, name=name, strict=strict)
     if as_json:
         summary = {"folder": str(package.folder), "files": package.files, "no_library": package.no_library}
@@ -62,7 +64,7 @@ def _print_report(package: Package) -> None:
             number,
             calls[0].name,
             len(calls),
-            "tuned" if calls[0].tuned else "default",
+            "tuned" if calls[0].tuned else "transferred" if calls[0].transferred_from else "default",
             format_layers([layer for call in calls for layer in call.layers]),
         )
         for number, calls in enumerate(equal.values(), 1)
@@ -72,6 +74,9 @@ def _print_report(package: Package) -> None:
         print()
     tuned = sum(calls[0].tuned for calls in equal.values())
     print(f"{tuned} of {len(equal)} kernels are tuned for {model.target.key}.")
+    for number, (first, *_) in enumerate(equal.values(), 1):
+        if first.transferred_from:
+            print(printable(f"Kernel {number} is transferred from {first.transferred_from}, and was not measured."))
     print(f"Weights: {format_bytes(model.weight_bytes)}. Workspace: {format_bytes(model.arena_bytes)}.")
     print(printable(f"Wrote {package.folder}: {', '.join(package.files)}"))
     if package.no_library:

@@ -37,7 +37,7 @@ def command(
 ) -> None:
     """Print each kernel's best trace, loops, LLVM IR or assembly.
 
-    A kernel that has no record shows its default schedule.
+    A kernel that has no record shows what `compile` would use: a transferred schedule, or the default.
 
     \b
     Examples:
@@ -60,6 +60,7 @@ def command(
                 "workload": schedule.task.workload.key,
                 "tuned": schedule.latency_us is not None,
                 "latency_us": schedule.latency_us,
+                "transferred_from": schedule.transferred_from,
                 **{form: schedule.trace.to_json() if form is Form.TRACE else schedule.text(form) for form in wanted},
             }
             for schedule in schedules
@@ -69,7 +70,8 @@ def command(
     if not schedules:
         print("This workload has no kernels.")
     for schedule in schedules:
-        origin = "default" if schedule.latency_us is None else f"tuned, {format_latency(schedule.latency_us)}"
+        untuned = f"transferred from {schedule.transferred_from}" if schedule.transferred_from else "default"
+        origin = untuned if schedule.latency_us is None else f"tuned, {format_latency(schedule.latency_us)}"
         heading = " ".join(f"Kernel {schedule.number}: {schedule.task.workload.name} ({origin})".split())
         comment = ";" if wanted == [Form.LLVM] else "#"
         print(printable("\n\n".join([f"{comment} {heading}", *(schedule.text(form) for form in wanted)])), end="\n\n")

@@ -43,10 +43,18 @@ class Addresses:
 
     def pointer(self, buffer: Buffer, index: Index, read: ReadLookup | None = None) -> str:
         step = f"getelementptr {llvm_type(stored_dtype(buffer.dtype))}, ptr"
-        pointer = self.pointers[buffer]
-        for depth, name, factor in self._terms(index, read):
-            term = name if factor == 1 else self.out.pure(f"mul i64 {name}, {factor}", depth)
-            pointer = self.out.pure(f"{step} {pointer}, i64 {term}", depth)
+        pointer, known = self.pointers[buffer], self.out.scopes[-1].known
+        # The accesses of an unrolled tile differ only in their constants.
+        key = (step, pointer, *index.terms.items())
+        if key in known:
+            pointer = known[key]
+        else:
+            for depth, name, factor in self._terms(index, read):
+                term = name if factor == 1 else self.out.pure(f"mul i64 {name}, {factor}", depth)
+                pointer = self.out.pure(f"{step} {pointer}, i64 {term}", depth)
+            # A lookup reads another value at each step of a loop that is written out.
+            if not any(isinstance(atom, Lookup) for atom in index.atoms()):
+                known[key] = pointer
         # The constant stays with its use, where it folds into the instruction and needs no register.
         return self.out.pure(f"{step} {pointer}, i64 {index.constant}") if index.constant else pointer
 

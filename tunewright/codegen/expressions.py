@@ -57,7 +57,7 @@ class Expressions:
         lane, width = self.lanes.lane, self.lanes.width
         if index.stride(lane) == 1:
             used = width if store.has_spare_lanes else lane.extent
-            self.memory.store(store.buffer, index - lane.index, self.out.splat(value, width), used)
+            self.memory.store(store.buffer, _first_lane(index, lane), self.out.splat(value, width), used)
         else:
             for number in range(lane.extent):
                 self.memory.store(
@@ -174,7 +174,8 @@ class Expressions:
         assert self.lanes
         lane, width = self.lanes.lane, self.lanes.width
         if stride == 1:
-            return self.memory.load(buffer, index - lane.index, width, lane.extent, self.only_if, self._read_lookup)
+            first = _first_lane(index, lane)
+            return self.memory.load(buffer, first, width, lane.extent, self.only_if, self._read_lookup)
         if (self.only_if is None or self.only_if.lanes == 1) and self.lanes.var not in index.variables:
             first, *others = [index.substitute({lane: as_index(number)}, _keep) for number in range(lane.extent)]
             if all(other.terms == first.terms for other in others):
@@ -245,6 +246,10 @@ class Expressions:
         while len(vectors) > 1:
             vectors = [*vectors[2:], arithmetic.apply(self.out, operation, vectors[:2])]
         return arithmetic.fold_lanes(self.out, operation, vectors[0])
+
+
+def _first_lane(index: Index, lane: Var) -> Index:
+    return Index({atom: factor for atom, factor in index.terms.items() if atom is not lane}, index.constant)
 
 
 def _keep(lookup: Atom) -> Index:

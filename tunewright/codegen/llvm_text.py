@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ _ELEMENT_TYPES = {
 }
 
 
+@functools.cache
 def llvm_type(dtype: str, lanes: int = 1) -> str:
     return _ELEMENT_TYPES[dtype] if lanes == 1 else f"<{lanes} x {_ELEMENT_TYPES[dtype]}>"
 
@@ -49,7 +51,7 @@ class Value(NamedTuple):
         return not self.name.startswith("%")
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{llvm_type(self.dtype, self.lanes)} {self.name}"
 
 
 def constant(number: float, dtype: str, lanes: int = 1) -> Value:
@@ -156,7 +158,9 @@ class Function:
             return value
         if value.is_constant:
             return Value(f"splat ({value})", value.dtype, lanes)
-        return self.shuffle(self.insert(Value("poison", value.dtype, lanes), value, 0), None, [0] * lanes)
+        vector = self.insert(Value("poison", value.dtype, lanes), value, 0)
+        name = self.pure(f"shufflevector {vector}, {vector.type} poison, <{lanes} x i32> zeroinitializer")
+        return Value(name, value.dtype, lanes)
 
     def insert(self, vector: Value, element: Value, lane: int) -> Value:
         return vector._replace(name=self.pure(f"insertelement {vector}, {element}, i32 {lane}"))

@@ -1,6 +1,7 @@
 """Ranking schedules without running them."""
 
 from tunewright.cost_model.features import FEATURE_NAMES, extract_features
-from tunewright.cost_model.model import FEWEST_SAMPLES, CostModel
+from tunewright.cost_model.model import CostModel, Ranker, pretrained_trees
+from tunewright.cost_model.training import Sample
 
-__all__ = ["FEATURE_NAMES", "FEWEST_SAMPLES", "CostModel", "extract_features"]
+__all__ = ["FEATURE_NAMES", "CostModel", "Ranker", "Sample", "extract_features", "pretrained_trees"]

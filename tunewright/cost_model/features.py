@@ -19,6 +19,9 @@ from tunewright.target import Target
 
 # The blocks with the most work are described one by one, and the rest only in the totals.
 _DESCRIBED_BLOCKS = 2
+# A core of the last decade, closely enough for a feature.
+_OPERATIONS_A_CYCLE, _LOADS_A_CYCLE, _INSTRUCTIONS_A_CYCLE, _LATENCY_CYCLES = 2, 2, 4.5, 4
+_PARALLEL_CYCLES = 2500
 
 
 class BlockFeatures(NamedTuple):
@@ -26,15 +29,18 @@ class BlockFeatures(NamedTuple):
     # Iterations run for each one that is needed: overhanging tiles and recomputation.
     repetition: float
     instructions: float
+    cycles: float
     vectors: float
     lane_use: float
     vector_reduces: float
     unrolled: float
+    accumulators: float
     register_pressure: float
     loads_per_operation: float
     strided_accesses: float
     inner_trips: float
     inner_stride: float
+    store_stride: float
     accumulation: float
     guards: float
     depth: float
@@ -52,8 +58,15 @@ class ProgramFeatures(NamedTuple):
     work: float
     blocks: float
     packed_weights: float
+    prefetched_weights: float
+    cold_weights: float
+    tensor_bytes: float
+    is_threaded: float
     parallel_regions: float
     serial_share: float
+    # Of the slowest thread. The first counts the steps of tiles that overhang, and the second no step twice.
+    most_cycles: float
+    least_cycles: float
     total_instructions: float
     side_instructions: float
     total_l1_traffic: float
@@ -63,17 +76,42 @@ class ProgramFeatures(NamedTuple):
 
 
 _KINDS: tuple[str, ...] = get_args(DecisionKind)
+# The decisions of the default rules. Those of other rules count only by their kind.
+_SUBJECTS = (
+    *("register_tile", "column_block", "row_block", "inner_direction", "reduction_slices", "unroll", "epilogue"),
+    *("pack", "rows", "location", "inline", "vector_loop", "vectors", "tasks"),
+)
 
-FEATURE_NAMES = (
+_OWN_NAMES = (
     *ProgramFeatures._fields,
     *(f"{kind}_rank" for kind in _KINDS),
+    *(f"rank_of_{subject}" for subject in _SUBJECTS),
     "changed_decisions",
     *(f"block{number}_{name}" for number in range(_DESCRIBED_BLOCKS) for name in BlockFeatures._fields),
 )
+# Twice the default's traffic means much the same for every workload, which a number of bytes does not.
+_COMPARED = (
+    *("work", "most_cycles", "least_cycles", "total_instructions", "side_instructions", "unplaced_temporaries"),
+    *("total_l1_traffic", "total_l2_traffic", "total_l3_traffic"),
+    *("block0_cycles", "block0_parallel_tasks", "block0_task_footprint", "block0_accumulation"),
+)
+_COMPARED_PLACES = [_OWN_NAMES.index(name) for name in _COMPARED]
+
+FEATURE_NAMES = (*_OWN_NAMES, *(f"{name}_change" for name in _COMPARED))
 
 
-def extract_features(program: Program, target: Target, decisions: Sequence[Decision] = ()) -> Array:
-    """One float32 for each of `FEATURE_NAMES`. Those of an absent block are NaN."""
+def extract_features(
+    program: Program,
+    target: Target,
+    decisions: Sequence[Decision] = (),
+    *,
+    cold: bool = False,
+    default: Array | None = None,
+) -> Array:
+    """One float32 for each of `FEATURE_NAMES`. Those of an absent block are NaN.
+
+    `cold` weights come from memory in every call. `default` is the features of the workload's default schedule.
+    """
     placed = [(block, loops) for block, loops in program.walk() if block.stage.buffer not in program.prepared]
     placed.sort(key=lambda pair: -pair[0].stage.iterations * pair[0].stage.operations)
     reusing = reusing_loops(program, placed)
@@ -83,12 +121,23 @@ def extract_features(program: Program, target: Target, decisions: Sequence[Decis
     regions = {loop.var for _, loops in placed for loop in loops if loop.kind == "parallel"}
     instructions = [block.instructions * block.iterations for block in blocks]
     serial = sum(count for count, block in zip(instructions, blocks, strict=True) if not block.parallel_tasks)
+    cycles = [
+        block.cycles * block.iterations / (target.threads * block.parallel_balance if block.parallel_tasks else 1)
+        for block in blocks
+    ]
+    needed_cycles = [count / max(block.repetition, 1) for count, block in zip(cycles, blocks, strict=True)]
     totals = ProgramFeatures(
         work=work,
         blocks=len(blocks),
         packed_weights=len(program.prepared),
+        prefetched_weights=len(program.prefetched),
+        cold_weights=cold * sum(buffer.nbytes for buffer in program.constants) / work,
+        tensor_bytes=sum(buffer.nbytes for buffer in (*program.inputs, *program.outputs)) / target.l2_bytes,
+        is_threaded=target.threads > 1,
         parallel_regions=len(regions),
         serial_share=serial / max(sum(instructions), 1),
+        most_cycles=sum(cycles) + _PARALLEL_CYCLES * len(regions),
+        least_cycles=sum(needed_cycles) + _PARALLEL_CYCLES * len(regions),
         total_instructions=sum(instructions) / work,
         side_instructions=sum(instructions[1:]) / work,
         total_l1_traffic=sum(block.l1_traffic * block.iterations for block in blocks) / work,
@@ -96,17 +145,26 @@ def extract_features(program: Program, target: Target, decisions: Sequence[Decis
         total_l3_traffic=sum(block.l3_traffic * block.iterations for block in blocks) / work,
         unplaced_temporaries=sum(buffer.nbytes for buffer, loops in reusing.items() if not loops) / target.l2_bytes,
     )
-    # The rules sort choices by their own estimate, so a choice's rank is what they think of it.
-    ranks = [(decision.kind, decision.choices.index(decision.value)) for decision in decisions]
-    values = [
-        *totals,
-        *(sum(math.log2(1 + rank) for its_kind, rank in ranks if its_kind == kind) for kind in _KINDS),
-        sum(rank > 0 for _, rank in ranks),
-        *(value for block in blocks[:_DESCRIBED_BLOCKS] for value in block),
-    ]
+    values = [*totals, *_ranks(decisions), *(value for block in blocks[:_DESCRIBED_BLOCKS] for value in block)]
     features = np.full(len(FEATURE_NAMES), np.nan, np.float32)
     features[: len(values)] = [min(value, 1e30) for value in values]
+    ours, defaults = (
+        np.log2(row[_COMPARED_PLACES] + 1e-4) for row in (features, features if default is None else default)
+    )
+    features[len(_OWN_NAMES) :] = ours - defaults
     return features
+
+
+def _ranks(decisions: Sequence[Decision]) -> list[float]:
+    """The rules sort choices by their own estimate, so a choice's rank is what they think of it."""
+    by_kind, by_subject = dict.fromkeys(_KINDS, 0.0), dict.fromkeys(_SUBJECTS, 0.0)
+    changed = [decision for decision in decisions if decision.value != decision.choices[0]]
+    for decision in changed:
+        rank = math.log2(1 + decision.choices.index(decision.value))
+        by_kind[decision.kind] += rank
+        if (subject := decision.name.partition(".")[2]) in by_subject:
+            by_subject[subject] += rank
+    return [*by_kind.values(), *by_subject.values(), len(changed)]
 
 
 def _describe(block: Block, around: Sequence[Loop], accesses: Sequence[Access], target: Target) -> BlockFeatures:
@@ -140,6 +198,19 @@ def _describe(block: Block, around: Sequence[Loop], accesses: Sequence[Access], 
     operations = unrolled * vectors * max(stage.operations, 1)
     loaded = sum(map(moves, loads))
     per_tile = operations + loaded + moves(store) / accumulation + 2
+    # A multiply and its add are one instruction where the target fuses them.
+    is_fused = stage.reducer is not None and stage.operations == 2 and target.has_fma
+    arithmetic = operations / 2 if is_fused else operations
+    chain = math.prod(loop.extent for loop in tile if loop is not vector and loop.var not in store.variables)
+    cycles = (
+        max(
+            arithmetic / _OPERATIONS_A_CYCLE,
+            loaded / _LOADS_A_CYCLE,
+            (per_tile - operations + arithmetic) / _INSTRUCTIONS_A_CYCLE,
+            _LATENCY_CYCLES * chain if stage.reducer else 0,
+        )
+        + moves(store) / accumulation
+    )
 
     parallel = next((loop for loop in loops if loop.kind == "parallel"), None)
     tasks = math.prod(loop.extent for loop in loops if loop.kind == "parallel")
@@ -149,6 +220,7 @@ def _describe(block: Block, around: Sequence[Loop], accesses: Sequence[Access], 
     # Footprints are listed for every loop, and the depths above count only those that move.
     depths = [0, *(depth for depth, loop in enumerate(reversed(around), 1) if loop.extent > 1)]
     inner = outer[-1] if outer else None
+    next_tile = next((loop for loop in reversed(outer) if loop.var in store.variables), None)
     l1, l2, l3 = (
         traffic(footprints, around, size) / iterations for size in (target.l1_bytes, target.l2_bytes, target.l3_bytes)
     )
@@ -156,15 +228,18 @@ def _describe(block: Block, around: Sequence[Loop], accesses: Sequence[Access], 
         iterations=iterations,
         repetition=iterations / max(stage.iterations, 1),
         instructions=per_tile / math.prod(loop.extent for loop in tile),
+        cycles=cycles / math.prod(loop.extent for loop in tile),
         vectors=vectors if vector else 0,
         lane_use=(vector.extent / vectors if vector else 1) / lanes,
         vector_reduces=bool(vector and vector.var not in store.variables),
         unrolled=unrolled,
+        accumulators=moves(store) if stage.reducer else 0,
         register_pressure=(moves(store) + min(map(moves, loads), default=0) + 1) / target.vector_registers,
         loads_per_operation=loaded / operations,
         strided_accesses=len(strided),
         inner_trips=inner.extent if inner else 1,
         inner_stride=max(abs(access.stride(inner.var) or 0) * access.item_bytes for access in accesses) if inner else 0,
+        store_stride=abs(store.stride(next_tile.var) or 0) * store.item_bytes if next_tile else 0,
         accumulation=accumulation,
         guards=len(block.guard),
         depth=len(outer),

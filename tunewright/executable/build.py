@@ -26,6 +26,13 @@ _LISTED_MISSES = 10
 
 
 @dataclass(frozen=True)
+class TransferredTrace(Trace):
+    """What a lookup may give for a workload with no record: a schedule adapted from that of `source`."""
+
+    source: str = ""
+
+
+@dataclass(frozen=True)
 class Build:
     description: Description
     kernels: list[Kernel]
@@ -44,9 +51,12 @@ def build(
     """`on_kernel` sees each distinct kernel as soon as it is generated."""
     cut = extract_kernels(graph)
     distinct = {call.workload.key: call for call in cut.calls}
-    recorded = {key: program for key, call in distinct.items() if (program := _recorded(call.workload, lookup))}
-    if strict and len(recorded) < len(distinct):
-        raise TunewrightError(_misses([call for key, call in distinct.items() if key not in recorded], target))
+    traces = {key: lookup(call.workload) if lookup else None for key, call in distinct.items()}
+    recorded = {key: program for key, call in distinct.items() if (program := _replayed(call.workload, traces[key]))}
+    sources = {key: trace.source for key in recorded if isinstance(trace := traces[key], TransferredTrace)}
+    tuned = recorded.keys() - sources.keys()
+    if strict and len(tuned) < len(distinct):
+        raise TunewrightError(_misses([call for key, call in distinct.items() if key not in tuned], target))
 
     generated: dict[str, Kernel] = {}
     for key, call in distinct.items():
@@ -67,7 +77,7 @@ def build(
         target,
         _parameters(graph, graph.inputs),
         _parameters(graph, graph.outputs),
-        tuple(KernelReport.of(call, call.workload.key in recorded) for call in cut.calls),
+        tuple(KernelReport.of(call, call.workload.key in tuned, sources.get(call.workload.key)) for call in cut.calls),
         plan.arena_bytes,
         weights.bytes.size,
     )
@@ -75,8 +85,7 @@ def build(
     return Build(description, list(generated.values()), driver, weights.bytes)
 
 
-def _recorded(workload: Workload, lookup: Lookup | None) -> Program | None:
-    trace = lookup(workload) if lookup else None
+def _replayed(workload: Workload, trace: Trace | None) -> Program | None:
     if trace is None:
         return None
     try:

@@ -22,17 +22,22 @@ class Parameter:
 
 @dataclass(frozen=True)
 class KernelReport:
-    """One call of a kernel. `workload` is the key under which its records are filed."""
+    """One call of a kernel. `workload` is the key under which its records are filed.
+
+    A kernel that is not `tuned` has the default schedule, or one `transferred_from` a similar workload or CPU.
+    """
 
     name: str
     workload: str
     layers: tuple[str, ...]
     tuned: bool
     flops: int
+    transferred_from: str | None = None
 
     @staticmethod
-    def of(call: KernelCall, tuned: bool) -> KernelReport:
-        return KernelReport(call.workload.name, call.workload.key, call.layers, tuned, call.workload.program.flops)
+    def of(call: KernelCall, tuned: bool, transferred_from: str | None = None) -> KernelReport:
+        workload = call.workload
+        return KernelReport(workload.name, workload.key, call.layers, tuned, workload.program.flops, transferred_from)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,9 @@ from __future__ import annotations
 import contextlib
 import gc
 import json
-import os
 import resource
 import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
@@ -23,6 +21,7 @@ from tunewright.measure.messages import READY, Build, Built, Failure, Prepare, R
 from tunewright.measure.probe import probe
 from tunewright.measure.reference import check_memory, memory_needed
 from tunewright.measure.timing import Timing
+from tunewright.processes import end_with_parent
 from tunewright.runtime import start_runtime
 from tunewright.scheduler import replay
 from tunewright.target import Target
@@ -139,13 +138,6 @@ def _time_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _follow_parent(parent: int) -> None:
-    """A closed socket would go unnoticed while a kernel runs."""
-    while os.getppid() == parent:
-        time.sleep(0.25)
-    os._exit(1)
-
-
 def main(descriptor: str, parent: str, target: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # A supervisor may signal every process of a service. That is no fault of the candidate in hand.
@@ -153,7 +145,7 @@ def main(descriptor: str, parent: str, target: str) -> None:
         signal.signal(stop, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-    threading.Thread(target=_follow_parent, args=(int(parent),), daemon=True).start()
+    end_with_parent(int(parent))
     # Lowering makes many short-lived objects, and each collection would go through all that was imported.
     gc.freeze()
     gc.set_threshold(20_000)

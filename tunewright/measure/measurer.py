@@ -22,7 +22,7 @@ from tunewright.target import Target, usable_cores
 _MOST_CHILDREN = 8
 # Past a deadline, a request that is nearly done is still cheaper to wait for than a new child.
 _GRACE_SECONDS = 0.25
-_REMEMBERED = 1024
+_REMEMBERED = 256
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")

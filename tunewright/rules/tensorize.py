@@ -5,7 +5,7 @@ from __future__ import annotations
 from tunewright.rules.access import free_loops, handles, inline_padding
 from tunewright.rules.rule import Rule
 from tunewright.scheduler import BlockRef, Schedule
-from tunewright.scheduler.tensorize import can_group, narrow_factors
+from tunewright.scheduler.tensorize import byte_product, can_group, narrow_factors
 from tunewright.target import Target
 
 
@@ -19,7 +19,7 @@ class Tensorize(Rule):
         found = schedule.block(block)
         if not (factors := narrow_factors(found.stage)) or not schedule.is_alone(block):
             return
-        is_bytes = f"dot_{'_'.join(dict.fromkeys(load.dtype for load in factors))}" in target.dot_products
+        is_bytes = byte_product(factors) in target.dot_products
         if not is_bytes and "dot_int16" not in target.dot_products:
             return
         group = 4 if is_bytes else 2

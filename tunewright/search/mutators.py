@@ -56,6 +56,25 @@ def alternatives(decision: Decision) -> list[tuple[Choice, float]]:
     ]
 
 
+def nearest_choice(decision: Decision, value: Choice) -> Choice | None:
+    """The choice that is most like a value from another workload, if sizes or depths can tell."""
+    if value in decision.choices:
+        return value
+    if type(value) is not int or decision.kind == "category":
+        return None
+    return min(decision.choices, key=lambda choice: _DISTANCE[decision.kind](value, choice))
+
+
+def runners_up(decisions: Sequence[Decision]) -> list[dict[str, Choice]]:
+    """For each decision, the single changes to the two other choices that the rules rank first."""
+    present = {decision.name: decision.value for decision in decisions}
+    return [
+        {**present, decision.name: choice}
+        for decision in decisions
+        for choice in [choice for choice in decision.choices if choice != decision.value][:2]
+    ]
+
+
 def single_changes(decisions: Sequence[Decision], rng: random.Random) -> list[dict[str, Choice]]:
     """Every way to change exactly one decision, the more promising ones likely first."""
     present = {decision.name: decision.value for decision in decisions}

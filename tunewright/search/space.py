@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from tunewright.cost_model import extract_features
 from tunewright.errors import ScheduleError
 from tunewright.ir import Array, Program
+from tunewright.ir.effort import limited_effort
 from tunewright.rules import Rule, apply_rules
-from tunewright.scheduler import Choice, Decision, Schedule, Trace
+from tunewright.scheduler import Choice, Decision, Schedule, Trace, scheduling_effort
 from tunewright.target import Target
 
-_REMEMBERED_POINTS = 256
+_REMEMBERED_POINTS = 192
 
 Address = frozenset[tuple[str, Choice]]
 
@@ -31,10 +32,16 @@ class Point:
 
 
 class Space:
-    def __init__(self, program: Program, target: Target, rules: Sequence[Rule] | None = None) -> None:
-        self._program, self._target, self._rules = program, target, rules
+    """`cold` says that weights come from memory in every call."""
+
+    def __init__(
+        self, program: Program, target: Target, rules: Sequence[Rule] | None = None, *, cold: bool = False
+    ) -> None:
+        self._program, self._target, self._rules, self._cold = program, target, rules, cold
         self._points: dict[Address, Point | None] = {}
-        self.default = self._point(apply_rules(program, target, rules=rules))
+        # Of any schedule that was made so far. Winograd's method needs fewer than the program has.
+        self.fewest_flops = program.flops
+        self.default = self._point(self._schedule(None, None), None)
 
     def at(self, decisions: Mapping[str, Choice]) -> Point | None:
         """The schedule nearest to these decisions, or None if a postprocessor rejects it."""
@@ -42,6 +49,11 @@ class Space:
         if address not in self._points:
             self._remember(address, self._apply(decisions, None))
         return self._points[address]
+
+    def of(self, trace: Trace) -> Point | None:
+        """The point that has this trace. Other rules, or a person, may have made one that has none."""
+        point = self.at(trace.decisions)
+        return point if point and point.key == trace.key else None
 
     def sample(self, rng: random.Random) -> Point | None:
         if point := self._apply(None, rng):
@@ -54,37 +66,52 @@ class Space:
 
     def walk(self, starts: Iterable[Point]) -> Iterator[Point | None]:
         """Every point that single changes lead to from `starts`, nearest first. A rejected one is None."""
-        pending = deque(starts)
-        seen = {frozenset(point.trace.decisions.items()) for point in pending}
-        expanded = set(seen)
-        yield from list(pending)
+        pending: deque[Mapping[str, Choice]] = deque()
+        seen: set[int] = set()
+        expanded: set[int] = set()
+
+        def reach(point: Point | None) -> Point | None:
+            if point and (reached := _fingerprint(point.trace.decisions)) not in expanded:
+                seen.add(reached)
+                expanded.add(reached)
+                pending.append(point.trace.decisions)
+            return point
+
+        yield from list(map(reach, starts))
         while pending:
-            origin = pending.popleft()
-            for decision in origin.decisions:
+            origin = self.at(values := pending.popleft())
+            for decision in origin.decisions if origin else ():
                 for choice in decision.choices:
-                    changed = {**origin.trace.decisions, decision.name: choice}
-                    if (address := frozenset(changed.items())) in seen:
-                        continue
-                    seen.add(address)
-                    point = self.at(changed)
-                    if point and (reached := frozenset(point.trace.decisions.items())) not in expanded:
-                        seen.add(reached)
-                        expanded.add(reached)
-                        pending.append(point)
-                    yield point
+                    changed = {**values, decision.name: choice}
+                    if (fingerprint := _fingerprint(changed)) not in seen:
+                        seen.add(fingerprint)
+                        yield reach(self.at(changed))
 
     def _apply(self, decisions: Mapping[str, Choice] | None, rng: random.Random | None) -> Point | None:
         try:
-            schedule = apply_rules(self._program, self._target, decisions=decisions, rng=rng, rules=self._rules)
+            schedule = self._schedule(decisions, rng)
         except ScheduleError:
             return None
-        return self._point(schedule)
+        return self._point(schedule, self.default.features)
 
-    def _point(self, schedule: Schedule) -> Point:
-        decisions = tuple(schedule.decisions)
-        return Point(schedule.trace, decisions, extract_features(schedule.program, self._target, decisions))
+    def _schedule(self, decisions: Mapping[str, Choice] | None, rng: random.Random | None) -> Schedule:
+        """A server searches for all its users in one process, which no program may hold up for ever."""
+        refusal = ScheduleError("The program takes too long to schedule. Split it, or simplify its indices.")
+        with limited_effort(scheduling_effort(self._program), refusal):
+            return apply_rules(self._program, self._target, decisions=decisions, rng=rng, rules=self._rules)
+
+    def _point(self, schedule: Schedule, default: Array | None) -> Point:
+        program, decisions = schedule.program, tuple(schedule.decisions)
+        self.fewest_flops = min(self.fewest_flops, program.flops)
+        features = extract_features(program, self._target, decisions, cold=self._cold, default=default)
+        return Point(schedule.trace, decisions, features)
 
     def _remember(self, address: Address, point: Point | None) -> None:
         self._points[address] = point
         if len(self._points) > _REMEMBERED_POINTS:
             del self._points[next(iter(self._points))]
+
+
+def _fingerprint(decisions: Mapping[str, Choice]) -> int:
+    """A walk remembers every place that it has been, so each must take little room."""
+    return hash(repr(sorted(decisions.items())))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from tunewright.database import Database, catalog, jobs, searches, trials
+from tunewright.database.precedents import gather_experience, probed_machine
 from tunewright.database.schema import AnyRow
 from tunewright.measure import core_lock
 from tunewright.records import Batch, Budget, Trial
@@ -81,17 +82,23 @@ class Search:
             history = {
                 task.workload.key: trials.history(connection, task.workload.key, target.key) for task, _ in tasks
             }
+            budget = Budget(job.budget_trials, job.budget_seconds)
+            experience = gather_experience(connection, [task for task, _ in tasks], target, budget)
+            machine = probed_machine(connection, target)
         self._workload_ids = {task.workload.key: row.workload_id for task, row in tasks}
         with self._searching():
             self._tuner = Tuner(
                 [task for task, _ in tasks],
                 target,
-                Budget(job.budget_trials, job.budget_seconds),
+                budget,
                 seed=job.id if job.seed is None else job.seed,
                 history=history,
                 spent={task.workload.key: row.trials for task, row in tasks},
                 clock=lambda: self._seconds + time.monotonic() - self._counted_at,
+                experience=experience,
             )
+            if machine:
+                self._tuner.set_machine(machine)
         known = sum(map(len, history.values()))
         log.info("A search has begun.", extra={"job": job.id, "attempt": self.attempt, "known_trials": known})
         return self._tuner

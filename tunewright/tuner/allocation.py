@@ -8,7 +8,7 @@ from tunewright.measure.timing import trial_seconds
 from tunewright.tuner.task import TaskTuner
 
 # Roughly what proposing and building add to each trial.
-_BUILD_SECONDS = 0.035
+_BUILD_SECONDS = 0.03
 _RECENT_TRIALS = 24
 # With no other evidence, the n-th trial is expected to gain this share of the latency, divided by n.
 _PRIOR_GAIN = 0.1
@@ -26,7 +26,7 @@ def most_promising(open_tasks: Sequence[TaskTuner], all_tasks: Sequence[TaskTune
     typical_us = max(task.fastest_us or 1.0 for task in all_tasks)
 
     def promise(task: TaskTuner) -> float:
-        tried = len(task.trials) + len(task.outstanding)
+        tried = len(task.tried) + len(task.outstanding)
         # A kernel that is near the best arithmetic rate of any has little left to gain.
         headroom = max(_LEAST_HEADROOM, 1 - _rate(task) / best_rate) if best_rate else 1.0
         gain = _PRIOR_GAIN * headroom / (tried + 4) + _recent_gain(task) / (1 + len(task.outstanding))

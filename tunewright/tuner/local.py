@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import importlib
 import math
 import signal
 import threading
@@ -13,10 +12,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from tunewright.cost_model import FEWEST_SAMPLES
+from tunewright.cost_model import CostModel, pretrained_trees
 from tunewright.database import Database
+from tunewright.database.precedents import gather_experience
 from tunewright.measure import Measurer
-from tunewright.records import Batch, Budget, Progress, Task, Trial
+from tunewright.records import Batch, Budget, Machine, Progress, Task, Trial
 from tunewright.rules import Rule
 from tunewright.tuner.tuner import Tuner
 
@@ -25,7 +25,7 @@ _OVERHEAD_SECONDS = 0.3
 # The probe takes a tenth of a second or two, which smaller budgets cannot spare.
 _PROBE_FROM_SECONDS, _PROBE_FROM_TRIALS = 5.0, 100
 _PROBE_AT_SECONDS = (0, 4, 6, 8, 30)
-# With less time left, the search is unlikely to get as far as using the cost model.
+# With less time left, loading the pretrained model would cost more trials than it saves.
 _MODEL_FROM_SECONDS = 1.5
 # A batch that is proposed ahead knows nothing of the one before it. Only quick kernels have trials to spare for that.
 _SEARCH_AHEAD_BELOW_US = 2000.0
@@ -47,16 +47,23 @@ def tune_locally(
 
     Ctrl-C ends the search, confirms what was found, and only then raises KeyboardInterrupt. A second one does not wait.
     """
-    target = measurer.target
-    history = {task.workload.key: database.history(task.workload.key, target) for task in tasks}
-    origin = started - _OVERHEAD_SECONDS
-    tuner = Tuner(
-        tasks, target, budget, seed=seed, rules=rules, history=history, clock=lambda: time.monotonic() - origin
-    )
+    target, origin = measurer.target, started - _OVERHEAD_SECONDS
     seconds, trials = budget.seconds or math.inf, budget.trials or math.inf
+    needs_model = seconds - (time.monotonic() - origin) > _MODEL_FROM_SECONDS and trials > len(tasks)
+    with database.read() as connection:
+        experience = gather_experience(connection, tasks, target, budget)
+    tuner = Tuner(
+        tasks,
+        target,
+        budget,
+        seed=seed,
+        rules=rules,
+        history={task.workload.key: database.history(task.workload.key, target) for task in tasks},
+        clock=lambda: time.monotonic() - origin,
+        experience=experience if needs_model else dataclasses.replace(experience, lessons=()),
+        model=CostModel(seed, pretrained=needs_model),
+    )
     probes = deque(_PROBE_AT_SECONDS if seconds >= _PROBE_FROM_SECONDS and trials >= _PROBE_FROM_TRIALS else ())
-    has_time = seconds - (time.monotonic() - origin) > _MODEL_FROM_SECONDS
-    needs_model = has_time and trials + sum(map(len, history.values())) >= FEWEST_SAMPLES
     peak: float | None = None
 
     def progress() -> Progress:
@@ -85,7 +92,9 @@ def tune_locally(
             tuner.tell(batch, results)
             if probes and probes[0] < time.monotonic() - origin < seconds - 0.5 and not interrupted.is_set():
                 probes.popleft()
-                peak = _probe(measurer, database) or peak
+                if machine := _probe(measurer, database):
+                    peak = machine.peak_gflops
+                    tuner.set_machine(machine)
     result = _concluded(progress(), was_stopped)
     on_progress(result)
     if interrupted.is_set():
@@ -100,7 +109,7 @@ class _Asker(contextlib.AbstractContextManager["_Asker"]):
         self._tuner = tuner
         self._thread = ThreadPoolExecutor(1, "tunewright-search")
         self._ahead: Future[tuple[Batch | None, float]] | None = None
-        self._import = self._thread.submit(importlib.import_module, "xgboost") if needs_model else None
+        self._import = self._thread.submit(pretrained_trees) if needs_model else None
 
     def __exit__(self, *exception: object) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -127,17 +136,18 @@ class _Asker(contextlib.AbstractContextManager["_Asker"]):
         return self._tuner.ask(), time.monotonic() - started
 
 
-def _probe(measurer: Measurer, database: Database) -> float | None:
-    """The peak is only shown, so a probe that was cut short does not end the run."""
+def _probe(measurer: Measurer, database: Database) -> Machine | None:
+    """Tuning can do without, so a probe that was cut short does not end the run."""
     with contextlib.suppress(RuntimeError):
         machine = measurer.probe()
         database.describe_target(measurer.target, machine.peak_gflops, machine.bandwidth_gbs)
-        return machine.peak_gflops
+        return machine
     return None
 
 
 def _concluded(progress: Progress, was_stopped: bool) -> Progress:
     state, note = "finished", ""
+    states = {task.state for task in progress.tasks}
     unmeasured = sum(task.best_latency_us is None and not task.trials for task in progress.tasks)
     if was_stopped:
         state, note = "cancelled", "Stopped early. All that was measured is stored, and another run goes on from there."
@@ -145,7 +155,9 @@ def _concluded(progress: Progress, was_stopped: bool) -> Progress:
         state = "failed"
     elif unmeasured:
         note = f"The budget ran out before {unmeasured} of the {len(progress.tasks)} kernels were measured."
-    elif all(task.state != "tuning" for task in progress.tasks):
+    elif "tuning" not in states and "converged" in states:
+        note = "It ended early, as no kernel had more to gain. A budget of trials (--trials) goes on regardless."
+    elif "tuning" not in states:
         note = "Every schedule that the rules offer has been measured."
     return dataclasses.replace(progress, state=state, note=note)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import statistics
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 
 from tunewright.records import Batch, Candidate, Task, TaskProgress, TaskState, Trial, best_trial
@@ -17,25 +18,36 @@ _FINALISTS = 4
 _FINALIST_RATIO = 1.15
 # Kernels that take this long race in smaller fields, without a default that is this far behind.
 _SLOW_US, _OUTRUN_RATIO = 20_000.0, 2.0
-_FEWEST_BETWEEN_RACES = 24
+_FEWEST_BETWEEN_RACES = 40
 _RACE_ATTEMPTS = 3
+# Only so many of the fastest trials, and of the latest, are kept whole, so that a long run takes no more memory.
+_KEPT = 96
+_CURVE_POINTS = 64
+# A smaller gain may well be noise.
+_LEAST_GAIN = 0.015
 
 
 class TaskTuner:
     def __init__(self, task: Task, search: Search, default: Candidate, history: Sequence[Trial], spent: int) -> None:
         self.task, self.search, self.default = task, search, default
         self.flops = task.workload.program.flops
-        self.trials = {trial.candidate.trace.key: trial for trial in history}
+        self._trials = {trial.candidate.trace.key: trial for trial in history}
+        self.tried = set(self._trials)
         self.spent = spent
         self.outstanding: set[str] = set()
-        self.is_racing = False
-        self.is_exhausted = False
+        self.is_racing = self.is_exhausted = self.is_converged = False
         # (trials, fastest latency) after each batch, for telling how quickly the task improves.
-        self.curve: list[tuple[int, float]] = []
-        self._charged = list(self.trials)[max(0, len(self.trials) - spent) :]
+        self.curve: deque[tuple[int, float]] = deque(maxlen=_CURVE_POINTS)
+        self._last_gain = (len(self.tried), math.inf)
+        self._earlier = set(list(self._trials)[: max(0, len(self._trials) - spent)])
+        self._failures: Counter[str] = Counter()
+        self._last_failure = ""
+        self._ran = 0
+        for trial in self._trials.values():
+            self._count(trial)
         # The trials, scaled by how much the last race found timings to have moved: machines drift, and
         # stored trials may have had warm weights where these are cold.
-        self._today = dict(self.trials)
+        self._today = dict(self._trials)
         # How many trials had run when the last race that was won, and the present one, were handed out.
         self._raced_at: int | None = None
         self._racing_at = 0
@@ -48,9 +60,14 @@ class TaskTuner:
 
     @property
     def state(self) -> TaskState:
-        if not self._ranking and self.trials and (self.spent >= _HOPELESS_AFTER or self.is_exhausted):
+        if not self._ranking and self.tried and (self.spent >= _HOPELESS_AFTER or self.is_exhausted):
             return "failed"
-        return "exhausted" if self.is_exhausted else "tuning"
+        return "exhausted" if self.is_exhausted else "converged" if self.is_converged else "tuning"
+
+    @property
+    def stalled(self) -> int:
+        """The trials of this run since the last real gain."""
+        return len(self.tried) - self._last_gain[0]
 
     @property
     def fastest_us(self) -> float | None:
@@ -59,12 +76,12 @@ class TaskTuner:
 
     @property
     def needs_default(self) -> bool:
-        return self.default.trace.key not in self.trials and self.default.trace.key not in self.outstanding
+        return self.default.trace.key not in self.tried and self.default.trace.key not in self.outstanding
 
     @property
     def needs_race(self) -> bool:
         """Whether anything has run since the finalists were last timed together."""
-        return bool(self._ranking) and self._raced_at != len(self._ranking) and self._failed_races < _RACE_ATTEMPTS
+        return bool(self._ranking) and self._raced_at != self._ran and self._failed_races < _RACE_ATTEMPTS
 
     @property
     def has_rivals(self) -> bool:
@@ -80,7 +97,7 @@ class TaskTuner:
         """Races during the search keep the stored best current. They grow rarer, so they cost a small share."""
         last = self._raced_at or 0
         is_challenged = bool(self._ranking) and not self._ranking[0].measurement.confirmed
-        is_time = len(self._ranking) - last >= max(_FEWEST_BETWEEN_RACES, last // 2)
+        is_time = self._ran - last >= max(_FEWEST_BETWEEN_RACES, last // 2)
         return is_challenged and is_time and self.needs_race and not self.is_racing
 
     def _choose_finalists(self) -> list[Trial]:
@@ -101,39 +118,36 @@ class TaskTuner:
         if not self._is_learned:
             self.search.learn(self._today)
             self._is_learned = True
-        taken = self.trials.keys() | self.outstanding
+        taken = self.tried | self.outstanding
         candidates = self.search.propose(count, taken, breadth=breadth, descend=descend)
         self.is_exhausted = len(candidates) < count
         return candidates
 
     def expect(self, batch: Batch) -> None:
         if batch.confirm:
-            self.is_racing, self._racing_at = True, len(self._ranking)
+            self.is_racing, self._racing_at = True, self._ran
         else:
-            self.outstanding |= {candidate.trace.key for candidate in batch.candidates} - self.trials.keys()
+            self.outstanding |= {candidate.trace.key for candidate in batch.candidates} - self.tried
 
     def tell(self, batch: Batch, trials: Sequence[Trial]) -> None:
         if batch.confirm:
             self._tell_race(trials)
             return
         for trial in trials:
-            if (key := trial.candidate.trace.key) not in self.trials:
-                self.trials[key] = self._today[key] = trial
-                self._charged.append(key)
+            if (key := trial.candidate.trace.key) not in self.tried:
+                self._trials[key] = self._today[key] = trial
+                self.tried.add(key)
+                self._count(trial)
                 self.spent += 1
         keys = {candidate.trace.key for candidate in batch.candidates}
-        self.outstanding = {key for key in self.outstanding - keys if key not in self.trials}
-        if any(key not in self.trials for key in keys):
+        self.outstanding = {key for key in self.outstanding - keys if key not in self.tried}
+        if not keys <= self.tried:
             self.is_exhausted = False
             self.search.reopen()
         self._refresh()
 
     def progress(self) -> TaskProgress:
-        measurements = [self.trials[key].measurement for key in self._charged]
-        failures = [measurement for measurement in measurements if measurement.status != "ok"]
-        default, best = self.trials.get(self.default.trace.key), best_trial(self.trials.values())
-        # A resumed task that has never run may have had nothing left to try, and still has its causes.
-        causes = failures or ([] if best else [trial.measurement for trial in self.trials.values()])
+        default, best = self._trials.get(self.default.trace.key), best_trial(self._trials.values())
         return TaskProgress(
             workload=self.task.workload.key,
             name=self.task.workload.name,
@@ -142,17 +156,26 @@ class TaskTuner:
             trials=self.spent,
             default_latency_us=default.measurement.latency_us if default else None,
             best_latency_us=best.measurement.latency_us if best else None,
-            failures=dict(Counter(measurement.status for measurement in failures)),
-            last_failure=causes[-1].message if causes else "",
+            failures=dict(self._failures),
+            # A resumed task that has never run may have had nothing left to try, and still has its causes.
+            last_failure=self._last_failure if self._failures or not best else "",
             state=self.state,
         )
+
+    def _count(self, trial: Trial) -> None:
+        if trial.measurement.status == "ok":
+            self._ran += 1
+            return
+        self._last_failure = trial.measurement.message
+        if trial.candidate.trace.key not in self._earlier:
+            self._failures[trial.measurement.status] += 1
 
     def _tell_race(self, trials: Sequence[Trial]) -> None:
         self.is_racing = False
         raced = {
             key: trial
             for trial in trials
-            if (key := trial.candidate.trace.key) in self.trials and self.trials[key].measurement.status == "ok"
+            if (key := trial.candidate.trace.key) in self._trials and self._trials[key].measurement.status == "ok"
         }
         ratios = [
             after / before
@@ -161,11 +184,17 @@ class TaskTuner:
         ]
         drift = statistics.median(ratios) if ratios else 1.0
         self._today = {key: raced.get(key) or _scaled(trial, drift) for key, trial in self._today.items()}
-        self.curve = [(count, latency * drift) for count, latency in self.curve]
-        self.trials.update(raced)
+        self.curve = deque(((count, latency * drift) for count, latency in self.curve), _CURVE_POINTS)
+        self._trials.update(raced)
+        for trial in raced.values():
+            if trial.measurement.status != "ok":
+                self._count(trial)
+        gained_at = self._last_gain[0]
         self._refresh()
+        # Timing the same schedules again gains nothing, but says what there is to beat.
+        self._last_gain = (gained_at, self.fastest_us or math.inf)
         if any(trial.measurement.confirmed for trial in raced.values()):
-            self._raced_at, self._failed_races = min(self._racing_at, len(self._ranking)), 0
+            self._raced_at, self._failed_races = self._racing_at, 0
         else:
             self._failed_races += 1
 
@@ -175,8 +204,20 @@ class TaskTuner:
         )
         self.finalists = self._choose_finalists()
         self._is_learned = False
-        if self._ranking:
-            self.curve.append((len(self.trials), _latency(self._ranking[0])))
+        if (fastest := self.fastest_us) is not None:
+            self.curve.append((len(self.tried), fastest))
+            if fastest < (1 - _LEAST_GAIN) * self._last_gain[1]:
+                self._last_gain = (len(self.tried), fastest)
+        self._forget()
+
+    def _forget(self) -> None:
+        leaders = [*self._ranking[:_KEPT], *(trial for trial in self._ranking if trial.measurement.confirmed)]
+        kept = {self.default.trace.key, *list(self._today)[-_KEPT:], *(trial.candidate.trace.key for trial in leaders)}
+        # A race that is out must find its finalists when it comes back.
+        if not self.is_racing:
+            self._today = {key: trial for key, trial in self._today.items() if key in kept}
+            self._trials = {key: self._trials[key] for key in self._today}
+            self._ranking = [trial for trial in self._ranking if trial.candidate.trace.key in kept]
 
 
 def _latency(trial: Trial) -> float:

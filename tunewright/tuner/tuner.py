@@ -6,16 +6,22 @@ import dataclasses
 import math
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from tunewright.cost_model import CostModel
+from tunewright.cost_model import CostModel, Ranker
 from tunewright.measure.timing import race_seconds
-from tunewright.records import Batch, Budget, Candidate, Progress, Task, Trial
+from tunewright.records import Batch, Budget, Candidate, Machine, Progress, Task, Trial
 from tunewright.rules import Rule
 from tunewright.search import Search, Space
 from tunewright.target import Target
 from tunewright.tuner.allocation import most_promising, seconds_per_trial
+from tunewright.tuner.convergence import is_converged, is_stalling
 from tunewright.tuner.task import TaskTuner
+from tunewright.tuner.warm_start import leads, teach
+
+if TYPE_CHECKING:
+    from tunewright.database.precedents import Experience
 
 BATCH_SIZE = 8
 # The last part of a budget goes to single changes to the best.
@@ -26,8 +32,8 @@ _OVERTIME_SECONDS = 0.4
 _FIRST_BATCH_SECONDS = 1.0
 _LONGEST_RACE_SECONDS = 0.3
 _RACE_SHARE = 0.04
-# The model ranks one schedule for each such slice of what a trial costs, as making one takes a third of that.
-_SECONDS_FOR_EACH_RANKED = 0.012
+# The model ranks one schedule for each such slice of what a trial costs, as making one takes a quarter of that.
+_SECONDS_FOR_EACH_RANKED = 0.016
 _MOST_BREADTH = 32
 
 
@@ -35,7 +41,8 @@ class Tuner:
     """Several batches may be outstanding, and their results may come in any order, twice, or never.
 
     `history` is every stored trial by workload key, of which `spent` were charged to this budget, so a tuner
-    can be rebuilt after a crash. `clock` gives the seconds that have been used.
+    can be rebuilt after a crash. `experience` is what the database has on other workloads and CPUs.
+    `clock` gives the seconds that have been used.
     """
 
     def __init__(
@@ -49,24 +56,31 @@ class Tuner:
         history: Mapping[str, Sequence[Trial]] | None = None,
         spent: Mapping[str, int] | None = None,
         clock: Callable[[], float] | None = None,
+        experience: Experience | None = None,
+        model: Ranker | None = None,
     ) -> None:
         started = time.monotonic()
         self._clock = clock or (lambda: time.monotonic() - started)
         self._budget = budget
         self._is_stopped = self._is_out_of_time = self._has_asked = False
-        model = CostModel(seed)
+        self._machine: Machine | None = None
+        self._model = model or CostModel(seed)
+        self._rules, self._target = rules, target
+        self._lessons = list(experience.lessons) if experience else []
+        weights = sum(task.weight * buffer.nbytes for task in tasks for buffer in task.workload.program.constants)
+        self._is_cold = weights > target.l3_bytes
         self._tasks: dict[str, TaskTuner] = {}
         # The heaviest first, in case the budget does not reach them all.
         for task in sorted(_merged(tasks), key=lambda task: -task.weight * task.workload.program.flops):
             key = task.workload.key
             stored = (history or {}).get(key, ())
-            space = Space(task.workload.program, target, rules)
-            search = Search(key, space, model, random.Random(f"{seed} {key} {len(stored)}"))
+            space = Space(task.workload.program, target, rules, cold=self._is_cold)
+            precedents = experience.precedents.get(key, ()) if experience else ()
+            rng = random.Random(f"{seed} {key} {len(stored)}")
+            search = Search(key, space, self._model, rng, leads(precedents, space, rules))
             default = Candidate(space.default.trace, is_default=True)
             self._tasks[key] = TaskTuner(task, search, default, stored, (spent or {}).get(key, 0))
         self._order = list(dict.fromkeys(task.workload.key for task in tasks))
-        weights = sum(task.weight * buffer.nbytes for task in tasks for buffer in task.workload.program.constants)
-        self._is_cold = weights > target.l3_bytes
 
     @property
     def budget(self) -> Budget:
@@ -75,6 +89,12 @@ class Tuner:
     @budget.setter
     def budget(self, budget: Budget) -> None:
         self._budget, self._is_out_of_time = budget, False
+        self._review(self._tasks.values())
+
+    def set_machine(self, machine: Machine) -> None:
+        """Say what the machine can do at best, so that a task can stop at its roofline."""
+        self._machine = machine
+        self._review(self._tasks.values())
 
     @property
     def done(self) -> bool:
@@ -113,7 +133,9 @@ class Tuner:
 
     def tell(self, batch: Batch, trials: Sequence[Trial]) -> None:
         """Close a batch. Its candidates that have no trial go back to the budget."""
-        self._tasks[batch.workload.key].tell(batch, trials)
+        task = self._tasks[batch.workload.key]
+        task.tell(batch, trials)
+        self._review([task])
 
     def finish(self) -> None:
         """Stop searching. What is left to ask for is the last confirmations, which get no time limit."""
@@ -122,6 +144,13 @@ class Tuner:
     def progress(self) -> Progress:
         tasks = tuple(self._tasks[key].progress() for key in self._order)
         return Progress(tasks, self._clock(), "finished" if self.done else "running")
+
+    def _review(self, tasks: Iterable[TaskTuner]) -> None:
+        """Trials are promised exactly, so only a budget of seconds alone may end early."""
+        for task in tasks:
+            task.is_converged = self._budget.trials is None and is_converged(
+                task, self._target, self._machine, cold=self._is_cold
+            )
 
     def _opening(self) -> Batch | None:
         """Every task starts with its default, or, if it is resumed, by timing its best again."""
@@ -146,7 +175,10 @@ class Tuner:
                 return self._race(task, self._race_seconds() / 4)
             count = int(min(BATCH_SIZE, self._trials_left(), (seconds - _rival_cost(task)) / cost))
             breadth = min(_MOST_BREADTH, round(cost / _SECONDS_FOR_EACH_RANKED))
-            if candidates := task.propose(count, breadth=breadth, descend=self._share_used() >= _DESCENT_FROM):
+            descend = self._share_used() >= _DESCENT_FROM or is_stalling(task)
+            while self._lessons:
+                teach(self._model, self._lessons.pop(), self._rules, cold=self._is_cold)
+            if candidates := task.propose(count, breadth=breadth, descend=descend):
                 return self._batch(task, candidates, max(0.0, self._seconds_left() - self._reserve()))
         return None
 

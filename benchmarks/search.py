@@ -1,0 +1,172 @@
+"""Whether the search earns its keep: python benchmarks/search.py [--chart FILE]
+
+First, the pretrained model ranks random schedules of workloads that it was not trained on. Then four strategies get
+equal trials on a few of them. The exit status is 1 if a goal is missed.
+"""
+
+import argparse
+import random
+import statistics
+import sys
+
+import charts
+import numpy as np
+from peers import suite
+from ranker import top_score
+from relative_timing import RelativeTimings
+from shapes import BENCHMARKS, heaviest_workload
+
+from tunewright.cost_model import FEATURE_NAMES, CostModel
+from tunewright.measure import Measurer
+from tunewright.records import Budget, Measurement, Task, Trial
+from tunewright.search import Space
+from tunewright.target import Target
+from tunewright.tuner import Tuner
+
+MIN_TOP = {1: 0.90, 5: 0.96}
+MAX_SHARE_OF_RANDOM = 0.5
+POOL = 36
+# One of each kind: a product, a convolution, a sliding window and a kernel of several stages.
+SEARCHED = ["matmul_128", "conv_3x3", "depthwise", "attention"]
+# The tuner sizes its effort by the latency, and the figures here are relative. This one is typical.
+NOMINAL_US = 500
+
+
+class AnalyticalEstimate:
+    """The rules rank each decision's choices by estimated cycles. This takes their word, and learns nothing."""
+
+    is_ready = True
+    ranks = np.array([name.endswith("_rank") for name in FEATURE_NAMES])
+
+    def update(self, series, samples, new):
+        pass
+
+    def predict(self, features):
+        return [-float(row[self.ranks].sum()) for row in features]
+
+
+RANKERS = {
+    "Analytical estimate": lambda seed: AnalyticalEstimate(),
+    "XGBoost from cold": lambda seed: CostModel(seed, pretrained=False),
+    "XGBoost, pretrained": CostModel,
+}
+STRATEGIES = ["Random sampling", *RANKERS]
+
+
+def random_points(space, count, seed):
+    """Distinct, and never the default. Sampling favours the choices that the rules rank first."""
+    rng, points = random.Random(seed), {}
+    for _ in range(50 * count):
+        if len(points) < count and (point := space.sample(rng)) and point.key != space.default.key:
+            points[point.key] = point
+    return list(points.values())
+
+
+def ranking_scores(workload, measurer):
+    """Top-1 and top-5 of the pretrained model, of the analytical estimate, and of a random order on average."""
+    space, rng = Space(workload.program, measurer.target), np.random.default_rng(0)
+    points = random_points(space, POOL, "pool")
+    timings = RelativeTimings(measurer, workload, space.default.trace, seconds_each=0.03)
+    timed = zip(points, timings.of([point.trace for point in points]), strict=True)
+    rows, figures = zip(*((point.features, figure) for point, figure in timed if figure), strict=True)
+    orders = [[CostModel().predict(rows)], [AnalyticalEstimate().predict(rows)], rng.random((1000, len(rows)))]
+    return [np.mean([top_score(figures, order, count) for order in some]) for some in orders for count in MIN_TOP]
+
+
+def rank_held_out(measurer):
+    columns = [f"{name}, top-{count}" for name in ("Pretrained", "Analytical", "Random") for count in MIN_TOP]
+    print(f"| Workload | {' | '.join(columns)} |\n{'|---' * 7}|")
+    rows = []
+    for name, build in suite.SUITE.items():
+        rows.append(ranking_scores(heaviest_workload(build()), measurer))
+        print(f"| {name} | {' | '.join(f'{score:.3f}' for score in rows[-1])} |", flush=True)
+    means = np.mean(rows, axis=0)
+    print(f"| Mean | {' | '.join(f'{score:.3f}' for score in means)} |\n", flush=True)
+    return [f"top-{count}" for (count, goal), mean in zip(MIN_TOP.items(), means, strict=False) if mean < goal]
+
+
+def tried_by(strategy, timings, trials, seed):
+    """The traces in the order in which they were tried. Every strategy starts with the default."""
+    workload, target = timings.workload, timings.measurer.target
+    if strategy not in RANKERS:
+        points = random_points(Space(workload.program, target), trials - 1, seed)
+        return [timings.default, *(point.trace for point in points)]
+    tuner, tried = Tuner([Task(workload)], target, Budget(trials), seed=seed, model=RANKERS[strategy](seed)), []
+    while batch := tuner.ask():
+        traces = [candidate.trace for candidate in batch.candidates]
+        figures = timings.of(traces)
+        winner = min(filter(None, figures), default=None) if batch.confirm else None
+        results = [
+            Measurement("ok", figure * NOMINAL_US, confirmed=figure == winner) if figure else Measurement("crash")
+            for figure in figures
+        ]
+        tuner.tell(batch, list(map(Trial, batch.candidates, results)))
+        tried += [] if batch.confirm else traces
+    return tried
+
+
+def leaders(traces, timings, trials):
+    """The best so far, after each trial."""
+    figures = [figure or np.inf for figure in timings.of(traces)]
+    return [traces[int(np.argmin(figures[: count + 1]))] for count in range(trials)]
+
+
+def search_curves(workload, measurer, options):
+    """For each strategy, by seed and trial, the latency of its best over the best known."""
+    default = Space(workload.program, measurer.target).default.trace
+    # All strategies share one timing of each schedule, so none is luckier than another.
+    timings = RelativeTimings(measurer, workload, default)
+    runs = {
+        strategy: [
+            leaders(tried_by(strategy, timings, options.trials, seed), timings, options.trials)
+            for seed in range(options.seeds)
+        ]
+        for strategy in STRATEGIES
+    }
+    # The least of many timings is partly luck, so those that led are judged by new and longer ones.
+    judge = RelativeTimings(measurer, workload, default, seconds_each=0.06)
+    judge.of(sorted({t.key: t for some in runs.values() for run in some for t in run}.values(), key=lambda t: t.key))
+    curves = {strategy: np.array([judge.of(run) for run in some], float) for strategy, some in runs.items()}
+    best_known = min(map(np.nanmin, curves.values()))
+    return {strategy: found / best_known for strategy, found in curves.items()}
+
+
+def compare_strategies(measurer, options):
+    print(f"Distance from the best known latency after {options.trials} trials, mean of {options.seeds} seeds:\n")
+    print(f"| Workload | Default | {' | '.join(STRATEGIES)} |\n{'|---' * 6}|")
+    curves, rows = {}, []
+    for name in options.names or SEARCHED:
+        curves[name] = found = search_curves(heaviest_workload(BENCHMARKS[name]()), measurer, options)
+        rows.append([found[STRATEGIES[0]][0, 0] - 1, *(found[strategy][:, -1].mean() - 1 for strategy in STRATEGIES)])
+        print(f"| {name} | {' | '.join(f'{distance:.1%}' for distance in rows[-1])} |", flush=True)
+    _, sampled, analytical, _, pretrained = means = list(map(statistics.mean, zip(*rows, strict=True)))
+    print(f"| Mean | {' | '.join(f'{distance:.1%}' for distance in means)} |", flush=True)
+    if options.chart:
+        charts.draw_search(curves, options.chart)
+    goals = {
+        "beating the analytical estimate": pretrained < analytical,
+        "halving random sampling's distance": pretrained <= MAX_SHARE_OF_RANDOM * sampled,
+    }
+    return [goal for goal, is_met in goals.items() if not is_met]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"to search, in place of {', '.join(SEARCHED)}")
+    parser.add_argument("--only", choices=["ranking", "strategies"])
+    parser.add_argument("--trials", type=int, default=33)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--chart", metavar="FILE", help="plot the best latency against trials")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"there is no {unknown[0]}. Choices: {', '.join(BENCHMARKS)}")
+    with Measurer(Target.host(options.threads)) as measurer:
+        missed = [] if options.only == "strategies" else rank_held_out(measurer)
+        missed += [] if options.only == "ranking" else compare_strategies(measurer, options)
+    if missed:
+        sys.exit(f"Missed: {'; '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+"""The stored workloads that are most like a given one, on any CPU, with their records."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection, select
+
+from tunewright.database import catalog, trials
+from tunewright.database.schema import AnyRow, records, summaries, targets, workloads
+from tunewright.ir import Program
+from tunewright.records import CODEGEN_VERSION, Budget, Machine, Task, Trial, Workload
+from tunewright.target import Target
+
+_MOST_SERIES = 20_000
+# Reading a program takes milliseconds, so only the nearest by their sizes are compared in full.
+_COMPARED = 8
+_PRECEDENTS = 3
+_LESSON_TRIALS = 24
+# Learning a stored trial takes some milliseconds, which these keep to a few percent of a budget.
+_LESSON_TRIALS_A_SECOND, _LESSON_TRIALS_A_TRIAL, _MOST_LESSONS = 5, 0.5, 24
+
+_RANKED_TRIALS = trials.ranking(select(records))
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """Another workload, or the same on another CPU. The first of its `trials` is its best.
+
+    `stretch` is the largest ratio between the extents of the two workloads' heaviest blocks.
+    """
+
+    workload: Workload
+    target: Target
+    trials: tuple[Trial, ...]
+    stretch: float = math.inf
+
+
+@dataclass(frozen=True)
+class Experience:
+    """For each task's key its `precedents`, nearest first, and `lessons` with enough trials to learn from."""
+
+    precedents: Mapping[str, Sequence[Precedent]]
+    lessons: Sequence[Precedent]
+
+
+class Neighbourhood:
+    """An index of the latest series that have a best record, as seen from one target."""
+
+    def __init__(self, connection: Connection, target: Target) -> None:
+        self._target = target
+        self._targets = {row.id: Target.from_json(row.description) for row in connection.execute(select(targets))}
+        query = (
+            select(summaries, workloads.c.key, workloads.c.signature, workloads.c.flops, workloads.c.bytes)
+            .select_from(summaries.join(workloads))
+            .where(summaries.c.codegen_version == CODEGEN_VERSION, summaries.c.best_record_id.is_not(None))
+        )
+        self.series = connection.execute(query.order_by(summaries.c.best_record_id.desc()).limit(_MOST_SERIES)).all()
+        groups: dict[str, list[tuple[AnyRow, list[float]]]] = {}
+        for row in self.series:
+            form, sizes = _outline(_outputs_in(row.signature), row.flops, row.bytes)
+            groups.setdefault(form, []).append((row, [*sizes, self._remoteness(row)]))
+        self._groups = {
+            form: ([row for row, _ in group], np.array([place for _, place in group])) for form, group in groups.items()
+        }
+        self._workloads: dict[int, Workload] = {}
+
+    def nearest(self, connection: Connection, workload: Workload) -> list[tuple[AnyRow, float]]:
+        """A few series whose heaviest block is of the same kind, each with its stretch. Its own is not among them."""
+        program = workload.program
+        size = sum(buffer.nbytes for buffer in (*program.inputs, *program.outputs))
+        form, sizes = _outline([(buffer.dtype, buffer.shape) for buffer in program.outputs], program.flops, size)
+        if form not in self._groups or not program.blocks:
+            return []
+        rows, places = self._groups[form]
+        kind, extents = _heaviest_block(program)
+        found = []
+        for number in np.argsort(np.abs(places - [*sizes, 0]).sum(axis=1), kind="stable")[:_COMPARED]:
+            row = rows[number]
+            if (row.key, self._targets[row.target_id].key) == (workload.key, self._target.key):
+                continue
+            its_kind, its_extents = _heaviest_block(self._workload(connection, row).program)
+            if its_kind == kind:
+                doublings = [abs(math.log2(ours / theirs)) for ours, theirs in zip(extents, its_extents, strict=True)]
+                distance = sum(doublings) + self._remoteness(row) + (row.key != workload.key) / 4
+                found.append((distance, row, 2 ** max(doublings, default=0)))
+        return [(row, stretch) for _, row, stretch in sorted(found, key=lambda entry: entry[0])[:_PRECEDENTS]]
+
+    def precedents(self, connection: Connection, workload: Workload) -> list[Precedent]:
+        return [self.precedent(connection, row, stretch) for row, stretch in self.nearest(connection, workload)]
+
+    def precedent(self, connection: Connection, row: AnyRow, stretch: float, count: int = 1) -> Precedent:
+        """Of its `count` trials a third are the best, and the rest the latest, which show what is slow too."""
+        series = trials.Series(row.workload_id, row.target_id, row.codegen_version)
+        found = trials.ranked(connection, series, _RANKED_TRIALS, -(-count // 3))
+        latest = select(records).where(series.of(records), records.c.id.not_in([record.id for record in found]))
+        if count > len(found):
+            found += connection.execute(latest.order_by(records.c.id.desc()).limit(count - len(found)))
+        target = self._targets[row.target_id]
+        return Precedent(self._workload(connection, row), target, tuple(map(trials.trial_of, found)), stretch)
+
+    def is_here(self, row: AnyRow) -> bool:
+        return self._targets[row.target_id].key == self._target.key
+
+    def _workload(self, connection: Connection, row: AnyRow) -> Workload:
+        if row.workload_id not in self._workloads:
+            self._workloads[row.workload_id] = catalog.load_workload(connection, row.workload_id)
+        return self._workloads[row.workload_id]
+
+    def _remoteness(self, row: AnyRow) -> float:
+        """How unlike its CPU is, in doublings of a size that would matter as much."""
+        ours, theirs = self._target, self._targets[row.target_id]
+        return (ours.cpu != theirs.cpu) + 2 * (ours.isa != theirs.isa) + abs(math.log2(ours.threads / theirs.threads))
+
+
+def gather_experience(connection: Connection, tasks: Sequence[Task], target: Target, budget: Budget) -> Experience:
+    """The lessons are the precedents of the heaviest tasks, and then what was last tuned on this target."""
+    around = Neighbourhood(connection, target)
+    heaviest = sorted(tasks, key=lambda task: -task.weight * task.workload.program.flops)
+    near = {task.workload.key: around.nearest(connection, task.workload) for task in heaviest}
+    precedents = {key: [around.precedent(connection, *entry) for entry in found] for key, found in near.items()}
+
+    related = [found[rank][0] for rank in range(_PRECEDENTS) for found in near.values() if rank < len(found)]
+    teachers = {
+        (row.workload_id, row.target_id): row
+        for row in [*related, *filter(around.is_here, around.series)]
+        # A task's own trials are its history.
+        if row.trials > 1 and not (row.key in near and around.is_here(row))
+    }
+    affordable = min(
+        (budget.seconds or math.inf) * _LESSON_TRIALS_A_SECOND, (budget.trials or math.inf) * _LESSON_TRIALS_A_TRIAL
+    )
+    chosen = list(teachers.values())[: min(_MOST_LESSONS, round(affordable / _LESSON_TRIALS))]
+    return Experience(precedents, [around.precedent(connection, row, math.inf, _LESSON_TRIALS) for row in chosen])
+
+
+def probed_machine(connection: Connection, target: Target) -> Machine | None:
+    query = select(targets.c.peak_gflops, targets.c.bandwidth_gbs).where(targets.c.key == target.key)
+    row = connection.execute(query).first()
+    return Machine(*row) if row and all(row) else None
+
+
+def _outputs_in(signature: str) -> list[tuple[str, Sequence[int]]]:
+    spelled = re.findall(r"(\w+)\[([\dx]*)\]", signature.rpartition("->")[2])
+    return [(dtype, [int(extent) for extent in shape.split("x") if extent]) for dtype, shape in spelled]
+
+
+def _outline(outputs: Sequence[tuple[str, Sequence[int]]], flops: float, size: float) -> tuple[str, list[float]]:
+    """The types and ranks of the outputs, and sizes in doublings. Inputs are left out, as epilogues add to them."""
+    sizes = [flops, size, *(extent for _, shape in outputs for extent in shape)]
+    return " ".join(f"{dtype}:{len(shape)}" for dtype, shape in outputs), [math.log2(1 + each) for each in sizes]
+
+
+def _heaviest_block(program: Program) -> tuple[object, list[int]]:
+    """What kind of block it is, and its extents. Axes of extent 1 get no loops, so they count toward the kind."""
+    stages = [block.stage for block in program.blocks]
+    stage = max(stages, key=lambda stage: (stage.reducer is not None, stage.iterations))
+    fixed = program.constants | program.prepared
+    # Which axes each operand runs along, which tells a convolution's layouts and a product's transposes apart.
+    operands = [
+        (load.buffer in fixed, [[axis in index.variables for axis in stage.axes] for index in load.indices])
+        for load in stage.loads
+    ]
+    reductions = [other.reducer.name for other in stages if other.reducer]
+    kind = (stage.value.dtype, reductions, len(stage.spatial), [axis.extent > 1 for axis in stage.axes], operands)
+    return kind, [max(axis.extent, 1) for axis in stage.axes]

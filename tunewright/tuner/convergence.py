@@ -1,0 +1,42 @@
+"""When a task has no more to gain: it has stopped improving, or it is as fast as the machine allows."""
+
+from __future__ import annotations
+
+from tunewright.ir.dtypes import FLOATS
+from tunewright.records import Machine
+from tunewright.target import Target
+from tunewright.tuner.task import TaskTuner
+
+# Trials without a gain. From the first on, every other spell goes to descent, so none stops with that undone.
+_STALLING_AFTER, _CONVERGED_AFTER = 48, 160
+_SPELL = 16
+_ROOFLINE_SHARE = 0.96
+# By then the search has seen whether some schedule needs less arithmetic, and one lucky timing has had its race.
+_FEWEST_TRIALS = 32
+
+
+def is_stalling(task: TaskTuner) -> bool:
+    """Whether the next batch should descend from the best few, as evolution has not gained for a while."""
+    return task.stalled >= _STALLING_AFTER and (task.stalled - _STALLING_AFTER) // _SPELL % 2 == 0
+
+
+def is_converged(task: TaskTuner, target: Target, machine: Machine | None, *, cold: bool) -> bool:
+    if task.fastest_us is None or task.spent < _FEWEST_TRIALS:
+        return False
+    if task.stalled >= max(_CONVERGED_AFTER, task.spent // 2):
+        return True
+    return machine is not None and task.fastest_us * _ROOFLINE_SHARE < _roofline_us(task, target, machine, cold)
+
+
+def _roofline_us(task: TaskTuner, target: Target, machine: Machine, cold: bool) -> float:
+    """The least time for the arithmetic, or for the bytes that no cache can hold."""
+    program = task.task.workload.program
+    # The peak is that of floats. Integers have dot products that go past it.
+    is_float = all(block.stage.value.dtype in FLOATS for block in program.blocks)
+    arithmetic_us = task.search.space.fewest_flops / machine.peak_gflops / 1e3 if is_float else 0.0
+    # A lookup or a slice reads only part of its table, so no buffer counts for more than is read of it.
+    steps = sum(block.stage.iterations for block in program.blocks)
+    sizes = {each: each.nbytes * min(1, steps / max(each.size, 1)) for each in (*program.inputs, *program.outputs)}
+    cold_bytes = sum(sizes[buffer] for buffer in program.constants) if cold else 0
+    far_bytes = max(cold_bytes, sum(sizes.values()) - target.l3_bytes)
+    return max(arithmetic_us, far_bytes / machine.bandwidth_gbs / 1e3)

@@ -63,6 +63,16 @@ class Memory:
     def _load(self, pointer: str, dtype: str, lanes: int, only_if: Value | None) -> Value:
         out, stored = self.out, stored_dtype(dtype)
         kind, alignment = llvm_type(stored, lanes), ITEM_BYTES[dtype]
+        widest = 64 if "avx512f" in out.module.target.features else 32
+        if only_if and only_if.lanes > 1 and lanes * alignment > widest:
+            # Left to split a masked load itself, LLVM may read the whole of a half whose mask is all false.
+            half = lanes // 2
+            places = {0: pointer, half: out.pure(f"getelementptr i8, ptr {pointer}, i64 {half * alignment}")}
+            low, high = (
+                self._load(place, dtype, half, out.shuffle(only_if, None, range(start, start + half)))
+                for start, place in places.items()
+            )
+            return out.shuffle(low, high, range(lanes))
         if only_if and only_if.lanes > 1:
             function = f"@llvm.masked.load.{intrinsic_suffix(stored, lanes)}.p0"
             out.module.declarations[f"declare {kind} {function}(ptr, {only_if.type}, {kind})"] = None

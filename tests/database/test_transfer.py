@@ -50,6 +50,7 @@ def test_files_as_editors_save_and_join_them(lines, run, tmp_path, encoding):
     ("number", "old", "new", "cause"),
     [
         (1, '"version":1', '"version":2', "format version 2"),
+        (1, '"version":1', '"version":"1"', "format version '1'"),
         (1, "tunewright.records", "other", "not an export"),
         (2, "znver3-avx2", "znver4-avx2", "does not match its key"),
         (4, '"constant":false', '"constant":true', "does not match its key"),

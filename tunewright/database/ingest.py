@@ -6,6 +6,7 @@ import dataclasses
 import io
 import itertools
 import json
+import reprlib
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -127,7 +128,7 @@ class _Reader:
             raise TunewrightError(f"It is not JSON in UTF-8 ({getattr(error, 'msg', 'unreadable')}).") from None
         if isinstance(document, dict) and document.get("format") == FORMAT:
             if document.get("version") != VERSION:
-                found = str(document.get("version"))[:20]
+                found = reprlib.repr(document.get("version"))
                 raise TunewrightError(f"The file has format version {found}; this release reads version {VERSION}.")
             self._has_header = True
             return None

@@ -34,7 +34,7 @@ def draw_speeds(speeds, title, path):
 
 def draw_search(curves, path):
     """`curves` has, for each workload and strategy, the latency over the best known, by seed and trial."""
-    figure, panels = _figure(len(curves), (2.7 * len(curves) + 0.5, 3.3))
+    figure, panels = _figure(len(curves), (max(8, 2.7 * len(curves) + 0.5), 3.3))
     for panel, (name, strategies) in zip(panels, curves.items(), strict=True):
         for (strategy, runs), colour in zip(strategies.items(), COLOURS, strict=True):
             panel.step(np.arange(runs.shape[1]) + 1, runs.mean(axis=0), where="post", color=colour, label=strategy)

@@ -103,8 +103,13 @@ def measure(name, folder, options):
 
 
 def speed_over(peer, best):
-    """None if the peer was not run, or gave a wrong answer."""
-    return best[peer]["latency_us"] / best["tuned"]["latency_us"] if best.get(peer, {}).get("correct") else None
+    """None if the peer was not run, gave a wrong answer, or has records of fewer trials than it is due."""
+    counts = peer in best and best[peer]["correct"] and (peer != TVM or tvm_trials(best) >= TVM_TRIALS)
+    return best[peer]["latency_us"] / best["tuned"]["latency_us"] if counts else None
+
+
+def tvm_trials(best):
+    return best[TVM]["curve"][-1][1]
 
 
 def print_row(name, tuning, best):
@@ -112,6 +117,8 @@ def print_row(name, tuning, best):
     for peer in (ORT, TVM):
         if speed := speed_over(peer, best):
             cells.append(f"{best[peer]['latency_us']:,.1f} ({speed:.2f}x)")
+        elif peer in best and best[peer]["correct"]:
+            cells.append(f"{best[peer]['latency_us']:,.1f} ({tvm_trials(best)} trials)")
         elif peer in best:
             cells.append("wrong answer")
     cells += [f"{best[TVM]['tuning_s']:.0f}"] if TVM in best else []
@@ -141,7 +148,9 @@ def summarise(results, options):
             speeds[peer], mean = ratios, statistics.geometric_mean(ratios.values())
             print(f"Against {peer}: {mean:.2f}x over {len(ratios)} files, the lowest {min(ratios.values()):.2f}x.")
             missed += [f"the mean against {peer}"] * (mean < goal)
-    share = statistics.geometric_mean(1 / speed_over("default", best) for _, best, _ in results.values())
+    share = statistics.geometric_mean(
+        best["tuned"]["latency_us"] / best["default"]["latency_us"] for _, best, _ in results.values()
+    )
     print(f"The default schedules reach {share:.0%} of the tuned speed.")
     for name, (*_, rates) in results.items():
         if rates:

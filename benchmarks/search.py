@@ -6,7 +6,6 @@ equal trials on a few of them. The exit status is 1 if a goal is missed.
 
 import argparse
 import random
-import statistics
 import sys
 
 import charts
@@ -26,23 +25,24 @@ from tunewright.tuner import Tuner
 MIN_TOP = {1: 0.90, 5: 0.96}
 MAX_SHARE_OF_RANDOM = 0.5
 POOL = 36
-# One of each kind: a product, a convolution, a sliding window and a kernel of several stages.
-SEARCHED = ["matmul_128", "conv_3x3", "depthwise", "attention"]
+# The two files whose defaults leave the most to find, a sliding window, and a product.
+SEARCHED = ["conv_3x3", "conv_transpose", "depthwise", "dense_gelu"]
 # The tuner sizes its effort by the latency, and the figures here are relative. This one is typical.
 NOMINAL_US = 500
 
 
 class AnalyticalEstimate:
-    """The rules rank each decision's choices by estimated cycles. This takes their word, and learns nothing."""
+    """Cycles counted from the loop tree, plus a little for each place that the rules' estimates rank a choice lower."""
 
     is_ready = True
+    cycles = FEATURE_NAMES.index("least_cycles")
     ranks = np.array([name.endswith("_rank") for name in FEATURE_NAMES])
 
     def update(self, series, samples, new):
         pass
 
     def predict(self, features):
-        return [-float(row[self.ranks].sum()) for row in features]
+        return [-float(np.log(row[self.cycles]) + 0.03 * row[self.ranks].sum()) for row in features]
 
 
 RANKERS = {
@@ -115,7 +115,7 @@ def search_curves(workload, measurer, options):
     """For each strategy, by seed and trial, the latency of its best over the best known."""
     default = Space(workload.program, measurer.target).default.trace
     # All strategies share one timing of each schedule, so none is luckier than another.
-    timings = RelativeTimings(measurer, workload, default)
+    timings = RelativeTimings(measurer, workload, default, seconds_each=0.024)
     runs = {
         strategy: [
             leaders(tried_by(strategy, timings, options.trials, seed), timings, options.trials)
@@ -139,8 +139,8 @@ def compare_strategies(measurer, options):
         curves[name] = found = search_curves(heaviest_workload(BENCHMARKS[name]()), measurer, options)
         rows.append([found[STRATEGIES[0]][0, 0] - 1, *(found[strategy][:, -1].mean() - 1 for strategy in STRATEGIES)])
         print(f"| {name} | {' | '.join(f'{distance:.1%}' for distance in rows[-1])} |", flush=True)
-    _, sampled, analytical, _, pretrained = means = list(map(statistics.mean, zip(*rows, strict=True)))
-    print(f"| Mean | {' | '.join(f'{distance:.1%}' for distance in means)} |", flush=True)
+    _, sampled, analytical, _, pretrained = means = np.expm1(np.log1p(rows).mean(axis=0))
+    print(f"| Geometric mean | {' | '.join(f'{distance:.1%}' for distance in means)} |", flush=True)
     if options.chart:
         charts.draw_search(curves, options.chart)
     goals = {

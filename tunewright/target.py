@@ -15,6 +15,8 @@ from typing import Any
 from tunewright.errors import TunewrightError
 
 MAX_THREADS = 1024
+# Buffers start on a cache line, so that no vector load straddles two.
+ALIGNMENT = 64
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
+import contextlib
 import dataclasses
 import json
+import sqlite3
 
 import numpy as np
 import pytest
@@ -115,3 +117,22 @@ def test_the_commands_say_what_was_transferred(db, tmp_path, indifferent, capsys
     assert tw.load_package(tmp_path / "package").kernels[0].transferred_from
     show.command(NEAR, threads=1, db=str(db), as_json=True)
     assert json.loads(capsys.readouterr().out)["kernels"][0]["transferred_from"]
+
+
+def test_a_damaged_neighbour_is_passed_over(db, indifferent):
+    with contextlib.closing(sqlite3.connect(db)) as connection, connection:
+        connection.execute("UPDATE workloads SET program = x'00ff'")
+    assert tw.compile(NEAR, threads=1, db=db).kernels[0].transferred_from is None
+    assert not experience_for(db, NEAR).lessons
+
+
+def test_a_users_rule_may_fail_on_the_other_workloads_of_the_database(db):
+    class OneLoop(tw.Rule):
+        def apply(self, schedule, block, target):
+            (loop,) = schedule.get_loops(block)
+            schedule.split(loop, [None, schedule.sample_categorical("size", [2, 4])])
+
+    experience = experience_for(db, "relu:shape=64")
+    tuner = Tuner([task_of("relu:shape=64")], TARGET, Budget(2), rules=[OneLoop()], experience=experience)
+    assert experience.lessons
+    assert [tuner.ask().candidates[0].trace.decisions for _ in range(2)] == [{"size": 2}, {"size": 4}]

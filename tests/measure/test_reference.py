@@ -4,7 +4,7 @@ import pytest
 from tests.measure.programs import elementwise, matmul
 from tunewright import ir
 from tunewright.errors import TunewrightError
-from tunewright.measure import check_memory, sample_inputs
+from tunewright.measure import check_memory
 from tunewright.measure.reference import Reference
 
 
@@ -82,7 +82,7 @@ def test_an_expected_nan_or_infinity_must_be_written():
     ],
 )
 def test_inputs_keep_results_finite(program):
-    assert np.isfinite(ir.evaluate(program, sample_inputs(program))[0]).all()
+    assert np.isfinite(ir.evaluate(program, Reference(program).inputs)[0]).all()
 
 
 def gather(index_of, dtype="int64", rows=1000):
@@ -92,7 +92,7 @@ def gather(index_of, dtype="int64", rows=1000):
 
 
 def test_indices_cover_their_range():
-    ids = sample_inputs(gather(lambda value: value))[1]
+    ids = Reference(gather(lambda value: value)).inputs[1]
     assert 0 <= ids.min() < 100
     assert 900 < ids.max() < 1000
 
@@ -108,12 +108,12 @@ def test_indices_cover_their_range():
     ],
 )
 def test_computed_indices_stay_in_range(program):
-    assert ir.evaluate(program, sample_inputs(program))[0].shape == (500,)
+    assert ir.evaluate(program, Reference(program).inputs)[0].shape == (500,)
 
 
 def test_indices_that_are_never_valid_are_named_as_the_cause():
     with pytest.raises(TunewrightError, match="indices in range"):
-        sample_inputs(gather(lambda value: value * 0 - 5))
+        Reference(gather(lambda value: value * 0 - 5))
 
 
 def test_a_workload_larger_than_memory_is_refused_before_anything_is_allocated():

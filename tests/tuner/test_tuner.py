@@ -266,7 +266,7 @@ def test_a_budget_of_seconds_ends_once_nothing_improves_but_one_of_trials_goes_o
     assert Rig(latency=lambda trace: 150).tune(task.trials + 16, seconds=600).trials == task.trials + 16
 
 
-@pytest.mark.parametrize(("share_of_peak", "state"), [(0.98, "converged"), (0.9, "tuning")])
+@pytest.mark.parametrize(("share_of_peak", "state"), [(0.98, "converged"), (0.9, "tuning"), (1.3, "tuning")])
 def test_a_task_stops_at_its_roofline(share_of_peak, state):
     rig = Rig([task_of(1 << 16)], latency=lambda trace: 100)
     tuner = rig.tuner(seconds=2.5)

@@ -6,6 +6,7 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from tunewright.errors import ScheduleError
 from tunewright.target import Target
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from tunewright.executable import TransferredTrace
     from tunewright.records import Workload
     from tunewright.rules import Rule
+    from tunewright.scheduler import Trace
 
 # No trial will catch a poor fit, so only near shapes are used, and only if the cost model sees no clear loss.
 _MOST_STRETCH = 2.0
@@ -35,16 +37,11 @@ def transfers_from(
         nonlocal around
         with database.read() as connection:
             around = around or Neighbourhood(connection, target)
-            precedents = [each for each in around.precedents(connection, workload) if _is_safe(each, workload)]
+            near = [(row, stretch) for row, stretch in around.nearest(connection, workload) if stretch <= _MOST_STRETCH]
+            precedents = around.read(connection, near)
         return _adapted(workload, precedents, target, rules) if precedents else None
 
     return transferred
-
-
-def _is_safe(precedent: Precedent, workload: Workload) -> bool:
-    """Winograd's method rounds differently, which a trial has checked for the precedent's own workload only."""
-    rounds_alike = all(step.primitive != "winograd" for step in precedent.trials[0].candidate.trace.steps)
-    return precedent.stretch <= _MOST_STRETCH and (rounds_alike or precedent.workload.key == workload.key)
 
 
 def _adapted(
@@ -53,14 +50,27 @@ def _adapted(
     from tunewright.cost_model import CostModel
     from tunewright.executable import TransferredTrace
     from tunewright.search import Space, transfer
-    from tunewright.tuner.warm_start import best_point
+    from tunewright.tuner.warm_start import remade
 
-    space = Space(workload.program, target, rules)
+    try:
+        space = Space(workload.program, target, rules)
+    except ScheduleError:  # too large to search, which its default schedule does not mind
+        return None
     for precedent in precedents:
-        source = best_point(precedent, rules)
-        if source and (point := transfer(source, space)).key != space.default.key:
-            score, default_score = CostModel().predict([point.features, space.default.features])
-            if score >= default_score - _TOLERATED_LOSS:
-                origin = f"{precedent.workload.name} on {precedent.target.key}"
-                return TransferredTrace(point.trace.steps, point.trace.decisions, origin)
+        for source, _ in remade(precedent, rules):
+            point = transfer(source, space)
+            if point.key != space.default.key and _rounds_as_checked(point.trace, precedent, workload):
+                score, default_score = CostModel().predict([point.features, space.default.features])
+                if score >= default_score - _TOLERATED_LOSS:
+                    origin = f"{precedent.workload.name} on {precedent.target.key}"
+                    return TransferredTrace(point.trace.steps, point.trace.decisions, origin)
     return None
+
+
+def _rounds_as_checked(trace: Trace, precedent: Precedent, workload: Workload) -> bool:
+    """Winograd's method rounds differently, which a trial has checked for the precedent's own workload only."""
+    ours, checked = (
+        [step.arguments for step in each.steps if step.primitive == "winograd"]
+        for each in (trace, precedent.trials[0].candidate.trace)
+    )
+    return not ours or (ours == checked and precedent.workload.key == workload.key)

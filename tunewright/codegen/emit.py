@@ -13,9 +13,8 @@ from tunewright.codegen.statements import Allocate, Body, For, If, Prefetch, Sto
 from tunewright.ir.effort import spend
 from tunewright.ir.expr import Buffer
 from tunewright.ir.index import Index, Var, as_index
-from tunewright.target import Target
+from tunewright.target import ALIGNMENT, Target
 
-ALIGNMENT = 64
 MAX_STACK_BUFFER = 2048
 MAX_STACK_BYTES = 32 << 10
 

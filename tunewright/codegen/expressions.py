@@ -13,7 +13,7 @@ from tunewright.codegen.memory import Memory
 from tunewright.codegen.statements import Fold, For, Store
 from tunewright.ir.effort import spend
 from tunewright.ir.expr import DOT_PRODUCTS, Call, Const, Expr, IndexValue, Load, When
-from tunewright.ir.index import Atom, Division, Index, Lookup, Var, as_index
+from tunewright.ir.index import Atom, Division, Index, Lookup, Var, as_index, keep_lookup
 
 # Elements that span more vectors than this are cheaper to fetch one by one.
 MAX_NEARBY_VECTORS = 4
@@ -94,7 +94,7 @@ class Expressions:
         return self._fold(node)
 
     def resolve(self, index: Index) -> Index:
-        """The index with the written-out loops' values in it."""
+        """The index with the written-out loops' values in it. A lookup's own loads wait until they are written."""
         # This runs for every load, and most indices have nothing inside a division to replace.
         terms: dict[Atom, int] = {}
         offset = index.constant
@@ -104,7 +104,7 @@ class Expressions:
                 for lane, step in value.terms.items():
                     terms[lane] = terms.get(lane, 0) + factor * step
             elif isinstance(atom, Division) and not atom.variables.isdisjoint(self.fixed):
-                return index.substitute(self.fixed, _keep)
+                return index.substitute(self.fixed, keep_lookup)
             else:
                 terms[atom] = terms.get(atom, 0) + factor
         spend(4 + len(terms))
@@ -177,7 +177,7 @@ class Expressions:
             first = _first_lane(index, lane)
             return self.memory.load(buffer, first, width, lane.extent, self.only_if, self._read_lookup)
         if (self.only_if is None or self.only_if.lanes == 1) and self.lanes.var not in index.variables:
-            first, *others = [index.substitute({lane: as_index(number)}, _keep) for number in range(lane.extent)]
+            first, *others = [index.substitute({lane: as_index(number)}, keep_lookup) for number in range(lane.extent)]
             if all(other.terms == first.terms for other in others):
                 offsets = [0, *(other.constant - first.constant for other in others)]
                 if square := self._load_square(node, [first, *others]):
@@ -250,8 +250,3 @@ class Expressions:
 
 def _first_lane(index: Index, lane: Var) -> Index:
     return Index({atom: factor for atom, factor in index.terms.items() if atom is not lane}, index.constant)
-
-
-def _keep(lookup: Atom) -> Index:
-    """A lookup's own loads are resolved when they are written."""
-    return Index({lookup: 1})

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunewright.codegen.emit import ALIGNMENT, emit_module
+from tunewright.codegen.emit import emit_module
 from tunewright.codegen.lower import lower
 from tunewright.errors import ScheduleError, TunewrightError
 from tunewright.ir import Array, Buffer, Program
 from tunewright.ir.effort import limited_effort
 from tunewright.ir.evaluate import apply_layout, evaluate_stage
-from tunewright.target import Target
+from tunewright.target import ALIGNMENT, Target
 
 MAX_EFFORT = 10_000_000
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +14,14 @@ from sqlalchemy import Connection, select
 
 from tunewright.database import catalog, trials
 from tunewright.database.schema import AnyRow, records, summaries, targets, workloads
+from tunewright.errors import TunewrightError
 from tunewright.ir import Program
 from tunewright.records import CODEGEN_VERSION, Budget, Machine, Task, Trial, Workload
 from tunewright.target import Target
 
-_MOST_SERIES = 20_000
+# Other workloads only help, so one that is damaged, or from a later release, is passed over.
+_UNREADABLE = (TunewrightError, ValueError, zlib.error)
+_MOST_SERIES = 5000
 # Reading a program takes milliseconds, so only the nearest by their sizes are compared in full.
 _COMPARED = 8
 _PRECEDENTS = 3
@@ -53,13 +58,17 @@ class Neighbourhood:
 
     def __init__(self, connection: Connection, target: Target) -> None:
         self._target = target
-        self._targets = {row.id: Target.from_json(row.description) for row in connection.execute(select(targets))}
         query = (
             select(summaries, workloads.c.key, workloads.c.signature, workloads.c.flops, workloads.c.bytes)
             .select_from(summaries.join(workloads))
             .where(summaries.c.codegen_version == CODEGEN_VERSION, summaries.c.best_record_id.is_not(None))
         )
-        self.series = connection.execute(query.order_by(summaries.c.best_record_id.desc()).limit(_MOST_SERIES)).all()
+        latest = connection.execute(query.order_by(summaries.c.best_record_id.desc()).limit(_MOST_SERIES)).all()
+        self._targets: dict[int, Target] = {}
+        for row in connection.execute(select(targets)):
+            with contextlib.suppress(*_UNREADABLE):
+                self._targets[row.id] = Target.from_json(row.description)
+        self.series = [row for row in latest if row.target_id in self._targets]
         groups: dict[str, list[tuple[AnyRow, list[float]]]] = {}
         for row in self.series:
             form, sizes = _outline(_outputs_in(row.signature), row.flops, row.bytes)
@@ -83,17 +92,25 @@ class Neighbourhood:
             row = rows[number]
             if (row.key, self._targets[row.target_id].key) == (workload.key, self._target.key):
                 continue
-            its_kind, its_extents = _heaviest_block(self._workload(connection, row).program)
+            try:
+                its_kind, its_extents = _heaviest_block(self._workload(connection, row).program)
+            except _UNREADABLE:
+                continue
             if its_kind == kind:
                 doublings = [abs(math.log2(ours / theirs)) for ours, theirs in zip(extents, its_extents, strict=True)]
                 distance = sum(doublings) + self._remoteness(row) + (row.key != workload.key) / 4
                 found.append((distance, row, 2 ** max(doublings, default=0)))
         return [(row, stretch) for _, row, stretch in sorted(found, key=lambda entry: entry[0])[:_PRECEDENTS]]
 
-    def precedents(self, connection: Connection, workload: Workload) -> list[Precedent]:
-        return [self.precedent(connection, row, stretch) for row, stretch in self.nearest(connection, workload)]
+    def read(self, connection: Connection, series: Iterable[tuple[AnyRow, float]], count: int = 1) -> list[Precedent]:
+        """Each with up to `count` trials. One that has been pruned meanwhile is left out."""
+        found = []
+        for row, stretch in series:
+            with contextlib.suppress(*_UNREADABLE):
+                found.append(self._precedent(connection, row, stretch, count))
+        return [precedent for precedent in found if precedent.trials]
 
-    def precedent(self, connection: Connection, row: AnyRow, stretch: float, count: int = 1) -> Precedent:
+    def _precedent(self, connection: Connection, row: AnyRow, stretch: float, count: int) -> Precedent:
         """Of its `count` trials a third are the best, and the rest the latest, which show what is slow too."""
         series = trials.Series(row.workload_id, row.target_id, row.codegen_version)
         found = trials.ranked(connection, series, _RANKED_TRIALS, -(-count // 3))
@@ -122,7 +139,7 @@ def gather_experience(connection: Connection, tasks: Sequence[Task], target: Tar
     around = Neighbourhood(connection, target)
     heaviest = sorted(tasks, key=lambda task: -task.weight * task.workload.program.flops)
     near = {task.workload.key: around.nearest(connection, task.workload) for task in heaviest}
-    precedents = {key: [around.precedent(connection, *entry) for entry in found] for key, found in near.items()}
+    precedents = {key: around.read(connection, found) for key, found in near.items()}
 
     related = [found[rank][0] for rank in range(_PRECEDENTS) for found in near.values() if rank < len(found)]
     teachers = {
@@ -135,7 +152,7 @@ def gather_experience(connection: Connection, tasks: Sequence[Task], target: Tar
         (budget.seconds or math.inf) * _LESSON_TRIALS_A_SECOND, (budget.trials or math.inf) * _LESSON_TRIALS_A_TRIAL
     )
     chosen = list(teachers.values())[: min(_MOST_LESSONS, round(affordable / _LESSON_TRIALS))]
-    return Experience(precedents, [around.precedent(connection, row, math.inf, _LESSON_TRIALS) for row in chosen])
+    return Experience(precedents, around.read(connection, [(row, math.inf) for row in chosen], _LESSON_TRIALS))
 
 
 def probed_machine(connection: Connection, target: Target) -> Machine | None:

@@ -71,7 +71,7 @@ class Service:
         bench = self._bench(request.subject)
         contender = Contender(bench, request.built)
         # With nothing to compare to, allow for scalar code that misses the cache on every access.
-        limit = 1 + 20 * request.best if request.best else 10 + _iterations(bench.program) * 1e-7
+        limit = 1 + 20 * request.best if request.best else 10 + _operations(bench.program) * 1e-7
         contender.poison()
         with _time_limit(limit):
             first_call = contender.call()
@@ -124,7 +124,7 @@ class Service:
             yield
 
 
-def _iterations(program: Program) -> int:
+def _operations(program: Program) -> int:
     return sum(block.stage.iterations * max(block.stage.operations, 1) for block in program.blocks)
 
 

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tunewright.ir import Array
+from tunewright.target import ALIGNMENT
 
 _GUARD_BYTES = 4096
-_ALIGNMENT = 64
 _HUGE_PAGES_FROM = 4 << 20
 _LARGEST_RING = 512 << 20
 
@@ -32,7 +32,7 @@ class GuardedArray:
 
     def __init__(self, shape: Sequence[int], dtype: object, stagger: int = 0, pattern: int = 0xA5) -> None:
         item = np.dtype(str(dtype))
-        start = _GUARD_BYTES + stagger * 11 * _ALIGNMENT % _GUARD_BYTES
+        start = _GUARD_BYTES + stagger * 11 * ALIGNMENT % _GUARD_BYTES
         stop = start + math.prod(shape) * item.itemsize
         self._bytes, self._pattern = _pages(stop + _GUARD_BYTES), pattern
         self._zones = (self._bytes[:start], self._bytes[stop:])
@@ -75,5 +75,5 @@ class ColdWeights:
         if self._position + weight.nbytes > self._size:
             self._position = 0
         start = self._position // weight.itemsize
-        self._position += -(-weight.nbytes // _ALIGNMENT) * _ALIGNMENT
+        self._position += -(-weight.nbytes // ALIGNMENT) * ALIGNMENT
         return self._rings[weight.dtype.name][start : start + weight.size]

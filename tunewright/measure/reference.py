@@ -33,12 +33,9 @@ def check_memory(program: Program, name: str) -> None:
         )
 
 
-def sample_inputs(program: Program) -> list[Array]:
-    """Seeded inputs that are valid where used as indices, and that keep the outputs finite if any do."""
-    return Reference(program).inputs
-
-
 class Reference:
+    """Its seeded `inputs` are valid where used as indices, and keep the outputs finite if any do."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.inputs, self.expected = _choose_inputs(program)

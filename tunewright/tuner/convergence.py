@@ -25,7 +25,9 @@ def is_converged(task: TaskTuner, target: Target, machine: Machine | None, *, co
         return False
     if task.stalled >= max(_CONVERGED_AFTER, task.spent // 2):
         return True
-    return machine is not None and task.fastest_us * _ROOFLINE_SHARE < _roofline_us(task, target, machine, cold)
+    roofline_us = _roofline_us(task, target, machine, cold) if machine else 0.0
+    # A kernel that is well past the roofline shows only that the probe met a busy spell.
+    return _ROOFLINE_SHARE * task.fastest_us < roofline_us < task.fastest_us / _ROOFLINE_SHARE
 
 
 def _roofline_us(task: TaskTuner, target: Target, machine: Machine, cold: bool) -> float:
@@ -37,6 +39,7 @@ def _roofline_us(task: TaskTuner, target: Target, machine: Machine, cold: bool) 
     # A lookup or a slice reads only part of its table, so no buffer counts for more than is read of it.
     steps = sum(block.stage.iterations for block in program.blocks)
     sizes = {each: each.nbytes * min(1, steps / max(each.size, 1)) for each in (*program.inputs, *program.outputs)}
-    cold_bytes = sum(sizes[buffer] for buffer in program.constants) if cold else 0
+    # Integer weights are timed warm in any case.
+    cold_bytes = sum(sizes[buffer] for buffer in program.constants if buffer.dtype in FLOATS) if cold else 0
     far_bytes = max(cold_bytes, sum(sizes.values()) - target.l3_bytes)
     return max(arithmetic_us, far_bytes / machine.bandwidth_gbs / 1e3)

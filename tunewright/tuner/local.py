@@ -93,8 +93,10 @@ def tune_locally(
             if probes and probes[0] < time.monotonic() - origin < seconds - 0.5 and not interrupted.is_set():
                 probes.popleft()
                 if machine := _probe(measurer, database):
+                    # One probe alone may have met a busy spell.
+                    if peak:
+                        tuner.set_machine(machine)
                     peak = machine.peak_gflops
-                    tuner.set_machine(machine)
     result = _concluded(progress(), was_stopped)
     on_progress(result)
     if interrupted.is_set():

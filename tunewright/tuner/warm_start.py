@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tunewright.cost_model import Ranker
 from tunewright.errors import ScheduleError
+from tunewright.records import Trial
 from tunewright.rules import Rule
 from tunewright.search import Point, Space, transfer
 
@@ -16,27 +17,26 @@ if TYPE_CHECKING:
 
 def leads(precedents: Sequence[Precedent], space: Space, rules: Sequence[Rule] | None) -> Iterator[Point]:
     """What the precedents' best schedules become in `space`, the nearest's first."""
-    sources = [point for precedent in precedents if (point := best_point(precedent, rules))]
+    sources = [point for precedent in precedents for point, _ in remade(precedent, rules)[:1]]
     for whole in (False, True):
         for source in sources:
             yield transfer(source, space, whole=whole)
 
 
-def best_point(precedent: Precedent, rules: Sequence[Rule] | None) -> Point | None:
-    space = _space_of(precedent, rules, cold=False)
-    return space.at(precedent.trials[0].candidate.trace.decisions) if space else None
-
-
 def teach(model: Ranker, lesson: Precedent, rules: Sequence[Rule] | None, *, cold: bool) -> None:
-    if space := _space_of(lesson, rules, cold=cold):
-        points = [(space.of(trial.candidate.trace), trial.measurement.latency_us) for trial in lesson.trials]
-        samples = [(point.features, latency) for point, latency in points if point]
-        model.update(f"{lesson.workload.key} {lesson.target.key}", samples, len(samples))
+    samples = [
+        (point.features, trial.measurement.latency_us)
+        for point, trial in remade(lesson, rules, cold=cold)
+        if point.key == trial.candidate.trace.key
+    ]
+    model.update(f"{lesson.workload.key} {lesson.target.key}", samples, len(samples))
 
 
-def _space_of(precedent: Precedent, rules: Sequence[Rule] | None, *, cold: bool) -> Space | None:
-    """A user's rules need not suit programs other than those that they were written for."""
+def remade(precedent: Precedent, rules: Sequence[Rule] | None, *, cold: bool = False) -> list[tuple[Point, Trial]]:
+    """What `rules` make of each trial's decisions. A user's may fail in any way on a program not meant for them."""
+    tolerated = ScheduleError if rules is None else Exception
     try:
-        return Space(precedent.workload.program, precedent.target, rules, cold=cold)
-    except ScheduleError:
-        return None
+        space = Space(precedent.workload.program, precedent.target, rules, cold=cold)
+        return [(point, trial) for trial in precedent.trials if (point := space.at(trial.candidate.trace.decisions))]
+    except tolerated:
+        return []

@@ -100,6 +100,13 @@ def mask(p, x):
     return ir.compute(x.shape, lambda *i: ir.select(kept[i], x[i], 2), "mask")
 
 
+@stage(2)
+def mixed_widths(p, x):
+    """The other operand's vectors are wider or narrower than a register, and are read under a condition."""
+    other = p.input(x.shape, p.pick(["int64", "int64", "int32", "uint8", "bool"]))
+    return ir.compute(x.shape, lambda *i: x[i] + ir.when(p.index(i) >= 1, other[i], 0).astype(x.dtype), "mixed")
+
+
 @stage(3)
 def broadcast(p, x):
     kept = [axis for axis in range(x.rank) if p.chance(0.75)]

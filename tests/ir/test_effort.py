@@ -8,11 +8,12 @@ from tunewright import ir
 from tunewright.codegen import generate
 from tunewright.errors import ProgramError, ScheduleError
 from tunewright.scheduler import Schedule, Step, Trace, replay
+from tunewright.search import Space
 
 
 @pytest.fixture(autouse=True)
 def small_budgets(monkeypatch):
-    for name in ("ir.serialize.MAX_EFFORT", "scheduler.schedule.MAX_REPLAY_EFFORT", "codegen.kernel.MAX_EFFORT"):
+    for name in ("ir.serialize.MAX_EFFORT", "scheduler.replaying.MAX_SCHEDULING_EFFORT", "codegen.kernel.MAX_EFFORT"):
         monkeypatch.setattr(f"tunewright.{name}", 50_000)
 
 
@@ -61,6 +62,11 @@ def test_inlining_that_doubles_at_each_step_is_refused():
         replay(ir.build_program([first], [last]), trace)
 
 
+def test_steps_that_change_nothing_count_too():
+    with pytest.raises(ScheduleError, match="too long to replay"):
+        replay(chain((4,)), Trace((Step("merge_axes", {}),) * 9000))
+
+
 def test_a_version_for_each_corner_of_many_uneven_tiles_is_refused():
     schedule = Schedule(chain((7,) * 16))
     outer, inner = zip(
@@ -71,3 +77,11 @@ def test_a_version_for_each_corner_of_many_uneven_tiles_is_refused():
         schedule.unroll(loop)
     with pytest.raises(ScheduleError, match="too long to write out"):
         generate(schedule.program, HOST)
+
+
+def test_a_search_refuses_a_program_that_the_rules_would_work_on_for_ever():
+    first = last = ir.placeholder((64, 64))
+    for _ in range(64):
+        last = ir.compute((64, 64), lambda i, j, x=last: x[(i * 3 + j) % 64, (i + j * 5) // 7 % 64])
+    with pytest.raises(ScheduleError, match="too long to schedule"):
+        Space(ir.build_program([first], [last]), HOST)

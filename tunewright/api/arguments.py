@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -13,13 +12,6 @@ if TYPE_CHECKING:
     from tunewright.rules import Rule
 
 DatabaseName = str | os.PathLike[str] | None
-
-
-def require_tune_extra(*modules: str) -> None:
-    """The base install is a worker's, and lacks these."""
-    for module in modules:
-        if importlib.util.find_spec(module) is None:
-            raise TunewrightError(f"This needs {module}. Install it with: pip install 'tunewright[tune]'")
 
 
 def check_records(db: object, server: object) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tunewright.errors import ProgramError
 from tunewright.ir.dtypes import DTYPES, FLOATS, INTEGERS, ITEM_BYTES, NUMBERS, dtype_name, value_range
-from tunewright.ir.index import Index, IndexLike, Lookup, as_index
+from tunewright.ir.index import Index, IndexLike, Lookup, as_index, open_tests
 
 MAX_DEPTH = 150
 MAX_RANK = 16
@@ -275,7 +275,7 @@ def same_type(operation: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:
 
 def choose(tests: Iterable[Index], then: Expr, otherwise: Expr) -> Expr:
     """A `When` without the tests whose outcome is known."""
-    undecided = tuple(dict.fromkeys(test for test in tests if test.low < 0))
+    undecided = open_tests(tests)
     if any(test.high < 0 for test in undecided):
         return otherwise
     return When(undecided, then, otherwise) if undecided else then

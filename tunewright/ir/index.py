@@ -237,6 +237,16 @@ def as_index(value: IndexLike) -> Index:
     return value if isinstance(value, Index) else Index({}, _whole_number(value))
 
 
+def keep_lookup(lookup: Lookup) -> Index:
+    """For `Index.substitute`, to leave what is read from data as it is."""
+    return Index({lookup: 1})
+
+
+def open_tests(tests: Iterable[Index]) -> tuple[Index, ...]:
+    """The tests without repeats, and without those that always hold."""
+    return tuple(dict.fromkeys([test for test in tests if test.low < 0]))
+
+
 def weighted_sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
     """The sum of index * weight, with quotients and remainders that belong together joined again."""
     total = _sum(parts, constant)

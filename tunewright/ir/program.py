@@ -10,7 +10,7 @@ from typing import Literal
 
 from tunewright.ir.dtypes import FLOATS, ITEM_BYTES
 from tunewright.ir.expr import Buffer, Call, Expr, Load, Reducer
-from tunewright.ir.index import Atom, Index, Var
+from tunewright.ir.index import Index, Var, keep_lookup
 from tunewright.ir.rewrite import nodes
 
 AxisKind = Literal["spatial", "reduce", "scan"]
@@ -104,7 +104,7 @@ class Block:
         return [
             (
                 load.buffer,
-                tuple([index.substitute(values, _keep if load.operands else None) for index in load.indices]),
+                tuple([index.substitute(values, keep_lookup if load.operands else None) for index in load.indices]),
             )
             for load in self.stage.loads
         ]
@@ -112,10 +112,6 @@ class Block:
     @property
     def blocks(self) -> tuple[Block, ...]:
         return (self,)
-
-
-def _keep(lookup: Atom) -> Index:
-    return Index({lookup: 1})
 
 
 @dataclass(frozen=True, eq=False)

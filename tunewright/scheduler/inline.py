@@ -7,10 +7,10 @@ import functools
 
 from tunewright.errors import ProgramError, ScheduleError
 from tunewright.ir.expr import Expr, Load
-from tunewright.ir.index import Index, Var
+from tunewright.ir.index import Index, Var, open_tests
 from tunewright.ir.program import Block, Node, Program, Stage
 from tunewright.ir.rewrite import rewrite
-from tunewright.scheduler.tree import Tree, axis_guard, listed, needed, require_bounds, require_work, with_stage
+from tunewright.scheduler.tree import Tree, axis_guard, listed, require_bounds, require_work, with_stage
 
 
 def compute_inline(tree: Tree, block: Block) -> Program:
@@ -40,7 +40,7 @@ def reverse_compute_inline(tree: Tree, block: Block) -> Program:
     tree.require_computed_before((other for other in producers if other is not producer), producer, block)
     values = _axes_from_producer(block, producer)
     bindings = tuple(values[axis] for axis in stage.spatial)
-    guard = needed([*producer.guard, *axis_guard(stage, bindings)])
+    guard = open_tests([*producer.guard, *axis_guard(stage, bindings)])
     folded = Block(block.name, inlined(producer.stage, stage), bindings, guard)
     return tree.edit({tree.nest(block): [], producer: [folded]})
 

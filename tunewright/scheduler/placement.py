@@ -7,10 +7,10 @@ from collections.abc import Sequence, Set
 
 from tunewright.errors import ScheduleError
 from tunewright.ir.bounds import Span, covering_span, sweep
-from tunewright.ir.index import ZERO, Index, Var
+from tunewright.ir.index import ZERO, Index, Var, open_tests
 from tunewright.ir.program import Block, Loop, Node, Program, wrap
 from tunewright.scheduler.loops import MAX_LOOP_DEPTH
-from tunewright.scheduler.tree import Tree, axis_guard, listed, needed, require_work
+from tunewright.scheduler.tree import Tree, axis_guard, listed, require_work
 
 
 def compute_at(tree: Tree, block: Block, loop: Loop) -> Program:
@@ -166,7 +166,7 @@ def _nest(
         var = (variables or {}).get(axis) or Var(axis.name, span.extent)
         loops.append((var, stage.kind_of(axis)))
         bindings.append(span.base + var.index)
-    return wrap(Block(block.name, stage, tuple(bindings), needed([*guard, *axis_guard(stage, bindings)])), loops)
+    return wrap(Block(block.name, stage, tuple(bindings), open_tests([*guard, *axis_guard(stage, bindings)])), loops)
 
 
 def _move(tree: Tree, block: Block, nest: Node, loop: Loop, position: int) -> Program:

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tunewright.errors import ScheduleError
 from tunewright.ir.bounds import Span
-from tunewright.ir.effort import limited_effort
 from tunewright.ir.index import Var
 from tunewright.ir.program import Block, Loop, Program
 from tunewright.scheduler import caching, inline, placement
 from tunewright.scheduler import loops as loop_edits
 from tunewright.scheduler.merge_axes import merge_axes
-from tunewright.scheduler.recording import PRIMITIVES, BlockRef, LoopRef, Recorder, primitive
+from tunewright.scheduler.recording import BlockRef, LoopRef, Recorder, primitive
 from tunewright.scheduler.rfactor import rfactor
 from tunewright.scheduler.sampling import Chosen, Sampler, tilings
 from tunewright.scheduler.tensorize import tensorize
@@ -23,7 +22,6 @@ from tunewright.scheduler.tree import Tree, listed
 from tunewright.scheduler.winograd import winograd
 
 MAX_TILE_LEVELS = 4
-MAX_REPLAY_EFFORT = 5_000_000
 
 # All candidates of a workload begin with the same inlining and merging. Trees are immutable, so they
 # share the results, and with them everything that is cached on the stages.
@@ -322,31 +320,3 @@ class Schedule(Recorder):
             ref = LoopRef(f"l{len(self._loop_vars)}")
             self._loop_refs[var], self._loop_vars[ref] = ref, var
         return self._loop_refs[var]
-
-
-def scheduling_effort(program: Program) -> int:
-    """The steps that one schedule may take. Most kernels need 2,000, and Winograd's method 70,000."""
-    return min(MAX_REPLAY_EFFORT, 500_000 + sum(20_000 + 50 * len(block.stage.nodes) for block in program.blocks))
-
-
-def replay(program: Program, trace: Trace) -> Schedule:
-    """The schedule that a trace records. Any step that does not fit exactly is an error."""
-    refusal = ScheduleError("The trace takes too long to replay. Use fewer steps, or inline and fuse less.")
-    with limited_effort(scheduling_effort(program), refusal):
-        return _replay(program, trace)
-
-
-def _replay(program: Program, trace: Trace) -> Schedule:
-    schedule = Schedule(program)
-    for number, step in enumerate(trace.steps, 1):
-        try:
-            if step.primitive not in PRIMITIVES:
-                raise ScheduleError(f"there is no such primitive. Choices: {', '.join(PRIMITIVES)}.")
-            PRIMITIVES[step.primitive](schedule, **step.arguments)
-            if schedule.steps[-1].results != step.results:
-                raise ScheduleError(f"here it gives {', '.join(schedule.steps[-1].results) or 'nothing'}.")
-        except ScheduleError as error:
-            raise ScheduleError(f"Step {number} of the trace, {step}, does not fit this program: {error}") from None
-    for name, value in trace.decisions.items():
-        schedule.sample_categorical(name, [value])
-    return schedule

@@ -10,7 +10,7 @@ from tunewright.errors import ProgramError, ScheduleError
 from tunewright.ir.bounds import is_shown
 from tunewright.ir.effort import spend
 from tunewright.ir.expr import Buffer
-from tunewright.ir.index import Index, Var
+from tunewright.ir.index import Index, Var, open_tests
 from tunewright.ir.program import Block, Loop, Node, Program, Stage, unique_name
 from tunewright.ir.verify import verify_stage
 
@@ -117,11 +117,6 @@ def require_bounds(stage: Stage) -> Stage:
     return stage
 
 
-def needed(guard: Iterable[Index]) -> tuple[Index, ...]:
-    """A guard without repeats, and without the tests that always hold."""
-    return tuple(dict.fromkeys([test for test in guard if test.low < 0]))
-
-
 def axis_guard(stage: Stage, bindings: Sequence[Index]) -> list[Index]:
     """The tests that keep each binding inside its axis."""
     pairs = list(zip(stage.axes, bindings, strict=True))
@@ -142,7 +137,7 @@ def substitute(body: Sequence[Node], values: Mapping[Var, Index], guard: Sequenc
 
 def _substitute_block(block: Block, values: Mapping[Var, Index], added: Sequence[Index]) -> Block:
     bindings = tuple([binding.substitute(values) for binding in block.bindings])
-    guard = needed([test.substitute(values) for test in block.guard])
+    guard = open_tests([test.substitute(values) for test in block.guard])
     guard += tuple([test for test in added if not is_shown(test, guard)])
     # Simplified, a binding may no longer look like the test that bounds it. It then gets one of its own.
     restated = [test for test in axis_guard(block.stage, bindings) if not is_shown(test, guard)]

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tunewright.graph.kernels import KernelGraph
-
-_ALIGNMENT = 64
+from tunewright.target import ALIGNMENT
 
 
 class Place(NamedTuple):
@@ -72,7 +71,7 @@ class _Arena:
         self.by_size: list[tuple[int, int]] = []
 
     def take(self, wanted: int) -> tuple[int, int]:
-        size = -(-wanted // _ALIGNMENT) * _ALIGNMENT
+        size = -(-wanted // ALIGNMENT) * ALIGNMENT
         if not size:
             return 0, 0
         position = bisect.bisect_left(self.by_size, (size, 0))

@@ -50,14 +50,20 @@ def _optimised(text: str, target: Target) -> Any:
     # A context keeps every constant that it has seen, so each module gets its own.
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
+    _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+@functools.cache
+def _passes() -> Any:
+    """Made once, as llvmlite never frees a pass manager."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     # Each loop needs an entry block of its own, or the accumulators of two tiles start out in registers together.
     passes.add_loop_simplify_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module
+    return passes
 
 
 @functools.lru_cache(maxsize=16)

@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -57,9 +58,16 @@ def run(arguments: Sequence[str]) -> None:
 def _repeat_lost_ctrl_c(event: sys.UnraisableHookArgs) -> None:
     """Python prints and then forgets an exception in a finaliser, and imports and LLVM run thousands of those."""
     if isinstance(event.exc_value, KeyboardInterrupt):
-        threading.Timer(0.01, _thread.interrupt_main).start()
+        # Unlike `threading`, this does not wait for the thread, whose interrupt could then be lost here too.
+        _thread.start_new_thread(_interrupt_outside_hook, (threading.get_ident(),))
     else:
         sys.__unraisablehook__(event)
+
+
+def _interrupt_outside_hook(thread: int) -> None:
+    while (frame := sys._current_frames().get(thread)) and frame.f_code is _repeat_lost_ctrl_c.__code__:
+        time.sleep(0.001)
+    _thread.interrupt_main()
 
 
 def _drop_output() -> None:

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -12,8 +14,8 @@ from tunewright.target import Target
 
 @pytest.mark.parametrize("seed", range(24))
 def test_a_random_graph_agrees_with_onnx_runtime(seed):
-    (case,) = graphs.cases(seed)
-    case.check()
+    # A seed may draw no node at all.
+    next(case for each in itertools.count(seed, 24) for case in graphs.cases(each)).check()
 
 
 def three_kernels():

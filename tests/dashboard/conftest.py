@@ -1,4 +1,3 @@
-
 import pytest
 
 from tests.dashboard.browser import new_context

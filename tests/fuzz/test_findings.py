@@ -10,7 +10,7 @@ from tests.fuzz.schedules import ScheduleCase
 from tests.harness import HOST, assert_same_results
 from tests.random_stages import NARROW
 from tunewright import ir
-from tunewright.rules import apply_rules
+from tunewright.rules import ParallelizeVectorizeUnroll, Rule, apply_rules
 from tunewright.scheduler import Schedule
 from tunewright.target import INSTRUCTION_SETS, Target
 
@@ -42,3 +42,16 @@ def test_a_masked_load_wider_than_a_register_stays_inside_its_buffer():
     schedule.unroll(row)
     schedule.vectorize(channels)
     assert failure_of(ScheduleCase(json.dumps(ir.program_to_json(program)), schedule.steps, HOST)) is None
+
+
+def test_the_rules_leave_a_scan_whole_when_its_buffer_is_tiled():
+    x = ir.placeholder((3, 12))
+    running = ir.scan(x.shape, lambda i, j: x[i, j], 1)
+    program = ir.build_program([x], [ir.compute(x.shape, lambda i, j: running[i, j] * 2.0)])
+
+    class TileTheScan(Rule):
+        def apply(self, schedule, block, target):
+            if schedule.block(block).stage.scan:
+                schedule.transform_layout(block, [1, 0, 2], [0, 4])
+
+    assert_same_results(program, apply_rules(program, HOST, rules=[TileTheScan(), ParallelizeVectorizeUnroll()]))

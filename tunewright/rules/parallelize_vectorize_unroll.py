@@ -36,7 +36,7 @@ def _follow_layout(schedule: Schedule, block: BlockRef) -> None:
     layout = schedule.program.layouts.get(found.stage.buffer)
     for index, tile in zip(found.store_indices, layout.tiles, strict=True) if layout else ():
         for loop in free_loops(schedule, block):
-            if 0 < tile < loop.extent and index.stride(loop.var) == 1:
+            if loop.role != "scan" and 0 < tile < loop.extent and index.stride(loop.var) == 1:
                 cut(schedule, handles(schedule, block, [loop])[0], tile)
                 break
 

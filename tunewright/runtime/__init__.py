@@ -1,9 +1,10 @@
 """What generated code needs in order to run: a loader, a thread pool and aligned memory."""
 
-from tunewright.runtime.arrays import ALIGNMENT, aligned_empty, aligned_size
+from tunewright.runtime.arrays import aligned_empty, aligned_size
 from tunewright.runtime.kernel import load_kernel
 from tunewright.runtime.loader import Library, Runtime, start_runtime
 from tunewright.runtime.pool import pool_module
+from tunewright.target import ALIGNMENT
 
 __all__ = [
     "ALIGNMENT",

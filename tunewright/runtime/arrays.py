@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from tunewright.ir import Array
-
-ALIGNMENT = 64
+from tunewright.target import ALIGNMENT
 
 
 def aligned_size(size: int) -> int:

@@ -206,3 +206,14 @@ def has_ended(process):
         except psutil.NoSuchProcess:
             return True
     return False
+
+
+def test_a_child_that_has_served_long_is_replaced_between_batches(monkeypatch):
+    monkeypatch.setattr("tunewright.measure.measurer._MOST_REQUESTS", 3)
+    program = matmul(8, 16, 8)
+    with Measurer(TARGET, processes=1) as measurer:
+        (first,) = measurer._children
+        for rows in (2, 4):
+            (trial,) = measurer.measure(batch_of(program, [tiled(program, rows, 8).trace]))
+            assert trial.measurement.status == "ok"
+            assert not first.is_alive

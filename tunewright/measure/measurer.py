@@ -23,6 +23,8 @@ _MOST_CHILDREN = 8
 # Past a deadline, a request that is nearly done is still cheaper to wait for than a new child.
 _GRACE_SECONDS = 0.25
 _REMEMBERED = 256
+# A child grows by a kilobyte or two with each kernel, which a worker that runs for months would feel.
+_MOST_REQUESTS = 20_000
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -208,9 +210,9 @@ class Measurer:
                 raise _OutOfTimeError
 
     def _drop_unfinished(self) -> None:
-        """A child that still owes an answer would give it to the next request, so it has to go."""
+        """A child that still owes an answer would give it to the next request, so it has to go. So do old ones."""
         for child in self._children:
-            if child.is_busy or self._is_closed:
+            if child.is_busy or self._is_closed or child.requests >= _MOST_REQUESTS:
                 child.close()
                 child.is_busy = False
 

@@ -41,6 +41,7 @@ class Child:
             )
         self.connection = Connection(ours.detach())
         self.is_busy = False
+        self.requests = 0
         self._has_started = False
 
     @property
@@ -49,6 +50,7 @@ class Child:
 
     def send(self, request: Request) -> None:
         self.is_busy = True
+        self.requests += 1
         # If the child has died, `receive` says how.
         with contextlib.suppress(OSError):
             self.connection.send(request)

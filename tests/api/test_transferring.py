@@ -9,7 +9,7 @@ import pytest
 import tunewright as tw
 from tunewright.cost_model import CostModel
 from tunewright.database import open_database
-from tunewright.database.precedents import gather_experience
+from tunewright.database.precedents import Neighbourhood, gather_experience
 from tunewright.graph import extract_tasks
 from tunewright.records import Budget, Candidate, Measurement, Trial
 from tunewright.search import Space
@@ -95,7 +95,9 @@ def test_the_nearest_records_lead_and_all_of_this_cpu_teach(db):
     experience = experience_for(db, NEAR)
     (precedents,) = experience.precedents.values()
     assert [each.workload.key for each in precedents] == [task_of(spec).workload.key for spec in (SMALL, FAR)]
-    assert [each.stretch for each in precedents] == pytest.approx([1.5, 480 / 72])
+    with open_database(db) as database, database.read() as connection:
+        nearest = Neighbourhood(connection, TARGET).nearest(connection, task_of(NEAR).workload)
+    assert [stretch for _, stretch in nearest] == pytest.approx([1.5, 480 / 72])
     assert [len(lesson.trials) for lesson in experience.lessons] == [2, 2, 2]
     assert not experience_for(db, NEAR, seconds=1).lessons
 

@@ -37,7 +37,7 @@ def transfers_from(
         nonlocal around
         with database.read() as connection:
             around = around or Neighbourhood(connection, target)
-            near = [(row, stretch) for row, stretch in around.nearest(connection, workload) if stretch <= _MOST_STRETCH]
+            near = [row for row, stretch in around.nearest(connection, workload) if stretch <= _MOST_STRETCH]
             precedents = around.read(connection, near)
         return _adapted(workload, precedents, target, rules) if precedents else None
 

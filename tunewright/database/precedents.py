@@ -34,15 +34,11 @@ _RANKED_TRIALS = trials.ranking(select(records))
 
 @dataclass(frozen=True)
 class Precedent:
-    """Another workload, or the same on another CPU. The first of its `trials` is its best.
-
-    `stretch` is the largest ratio between the extents of the two workloads' heaviest blocks.
-    """
+    """Another workload, or the same on another CPU. The first of its `trials` is its best."""
 
     workload: Workload
     target: Target
     trials: tuple[Trial, ...]
-    stretch: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,10 @@ class Neighbourhood:
         self._workloads: dict[int, Workload] = {}
 
     def nearest(self, connection: Connection, workload: Workload) -> list[tuple[AnyRow, float]]:
-        """A few series whose heaviest block is of the same kind, each with its stretch. Its own is not among them."""
+        """A few series whose heaviest block is of the same kind, each with its stretch. Its own is not among them.
+
+        The stretch is the largest ratio between the extents of the two blocks.
+        """
         program = workload.program
         size = sum(buffer.nbytes for buffer in (*program.inputs, *program.outputs))
         form, sizes = _outline([(buffer.dtype, buffer.shape) for buffer in program.outputs], program.flops, size)
@@ -102,15 +101,15 @@ class Neighbourhood:
                 found.append((distance, row, 2 ** max(doublings, default=0)))
         return [(row, stretch) for _, row, stretch in sorted(found, key=lambda entry: entry[0])[:_PRECEDENTS]]
 
-    def read(self, connection: Connection, series: Iterable[tuple[AnyRow, float]], count: int = 1) -> list[Precedent]:
+    def read(self, connection: Connection, series: Iterable[AnyRow], count: int = 1) -> list[Precedent]:
         """Each with up to `count` trials. One that has been pruned meanwhile is left out."""
         found = []
-        for row, stretch in series:
+        for row in series:
             with contextlib.suppress(*_UNREADABLE):
-                found.append(self._precedent(connection, row, stretch, count))
+                found.append(self._precedent(connection, row, count))
         return [precedent for precedent in found if precedent.trials]
 
-    def _precedent(self, connection: Connection, row: AnyRow, stretch: float, count: int) -> Precedent:
+    def _precedent(self, connection: Connection, row: AnyRow, count: int) -> Precedent:
         """Of its `count` trials a third are the best, and the rest the latest, which show what is slow too."""
         series = trials.Series(row.workload_id, row.target_id, row.codegen_version)
         found = trials.ranked(connection, series, _RANKED_TRIALS, -(-count // 3))
@@ -118,7 +117,7 @@ class Neighbourhood:
         if count > len(found):
             found += connection.execute(latest.order_by(records.c.id.desc()).limit(count - len(found)))
         target = self._targets[row.target_id]
-        return Precedent(self._workload(connection, row), target, tuple(map(trials.trial_of, found)), stretch)
+        return Precedent(self._workload(connection, row), target, tuple(map(trials.trial_of, found)))
 
     def is_here(self, row: AnyRow) -> bool:
         return self._targets[row.target_id].key == self._target.key
@@ -138,10 +137,10 @@ def gather_experience(connection: Connection, tasks: Sequence[Task], target: Tar
     """The lessons are the precedents of the heaviest tasks, and then what was last tuned on this target."""
     around = Neighbourhood(connection, target)
     heaviest = sorted(tasks, key=lambda task: -task.weight * task.workload.program.flops)
-    near = {task.workload.key: around.nearest(connection, task.workload) for task in heaviest}
+    near = {task.workload.key: [row for row, _ in around.nearest(connection, task.workload)] for task in heaviest}
     precedents = {key: around.read(connection, found) for key, found in near.items()}
 
-    related = [found[rank][0] for rank in range(_PRECEDENTS) for found in near.values() if rank < len(found)]
+    related = [found[rank] for rank in range(_PRECEDENTS) for found in near.values() if rank < len(found)]
     teachers = {
         (row.workload_id, row.target_id): row
         for row in [*related, *filter(around.is_here, around.series)]
@@ -152,7 +151,7 @@ def gather_experience(connection: Connection, tasks: Sequence[Task], target: Tar
         (budget.seconds or math.inf) * _LESSON_TRIALS_A_SECOND, (budget.trials or math.inf) * _LESSON_TRIALS_A_TRIAL
     )
     chosen = list(teachers.values())[: min(_MOST_LESSONS, round(affordable / _LESSON_TRIALS))]
-    return Experience(precedents, around.read(connection, [(row, math.inf) for row in chosen], _LESSON_TRIALS))
+    return Experience(precedents, around.read(connection, chosen, _LESSON_TRIALS))
 
 
 def probed_machine(connection: Connection, target: Target) -> Machine | None:

@@ -217,3 +217,15 @@ def test_a_child_that_has_served_long_is_replaced_between_batches(monkeypatch):
             (trial,) = measurer.measure(batch_of(program, [tiled(program, rows, 8).trace]))
             assert trial.measurement.status == "ok"
             assert not first.is_alive
+
+
+def test_a_new_child_knows_how_fast_the_workload_has_run(measurer):
+    batch = batch_of(elementwise(lambda x: x + 3), [Trace()], confirm=True)
+    list(measurer.measure(batch))
+    key = batch.workload.key, batch.cold
+    # As if the machine had since become a thousand times slower.
+    quiet = dataclasses.replace(measurer._leaders[key], seconds=measurer._leaders[key].seconds / 1000)
+    measurer._leaders[key] = quiet
+    measurer._children[0].close()
+    (trial,) = measurer.measure(batch)
+    assert trial.measurement.latency_us < 100 * quiet.seconds * 1e6

@@ -48,6 +48,17 @@ def test_a_busy_spell_is_scaled_away_but_not_to_below_what_was_seen(latency):
     assert timed(0.9 * latency) == pytest.approx(latency)
 
 
+def test_a_new_pacer_keeps_what_was_learned_of_the_quiet_speed():
+    stopwatch, busy = Stopwatch(), [1.0]
+    slow, fast = (FakeKernel(latency, iter(lambda: busy[0], None)) for latency in (3e-4, 1e-4))
+    for _ in range(60):
+        stopwatch.time_trial(slow, slow.latency, None)
+    stopwatch.time_trial(fast, fast.latency, None)
+    busy[0] = 1.6
+    timings = [stopwatch.time_trial(fast, fast.latency * busy[0], None) for _ in range(60)]
+    assert timings[-1].seconds == pytest.approx(fast.latency)
+
+
 def test_interruptions_and_one_lucky_sample_are_ignored():
     timing = Stopwatch().time_trial(
         FakeKernel(1e-4, itertools.cycle([1, 1, 1, 0.7, 1, 3, 1, 1, 2, 1, 1, 1])), 1e-3, None

@@ -48,7 +48,7 @@ class Service:
                     return self._build(request)
                 start_runtime(compile_object)
                 if isinstance(request, Prepare):
-                    self._bench(request.subject)
+                    self._prepare(request)
                     return None
                 if isinstance(request, Run):
                     return self._run(request)
@@ -66,6 +66,13 @@ class Service:
             code = compile_object(kernel.text, self._target)
         packed = tuple(map(buffers_of(kernel.program).index, kernel.packed))
         return Built(request.trace, code, kernel.symbol, kernel.scratch_bytes, packed, time.perf_counter() - started)
+
+    def _prepare(self, request: Prepare) -> None:
+        bench = self._bench(request.subject)
+        stopwatch = bench.stopwatches[request.cold]
+        if request.leader and not stopwatch.has_pacer:
+            timer = Contender(bench, request.leader.built).timer(self._cold_weights if request.cold else None)
+            stopwatch.choose_pacer(timer, request.leader.seconds)
 
     def _run(self, request: Run) -> Timing | Failure:
         bench = self._bench(request.subject)

@@ -12,7 +12,7 @@ from multiprocessing.connection import wait
 from typing import Any, Self, TypeVar
 
 from tunewright.ir import program_to_json
-from tunewright.measure.messages import Build, Built, Failure, Prepare, Probe, Race, Request, Run, Subject
+from tunewright.measure.messages import Build, Built, Failure, Leader, Prepare, Probe, Race, Request, Run, Subject
 from tunewright.measure.process import NOT_YET, Child
 from tunewright.measure.timing import Timing, trial_seconds
 from tunewright.records import Batch, Candidate, Machine, Measurement, Trial
@@ -45,6 +45,8 @@ class Measurer:
         self._children = [Child(target) for _ in range(processes or min(usable_cores(), _MOST_CHILDREN))]
         self._builds: dict[tuple[str, str], Built] = {}
         self._timed: dict[tuple[str, bool, bytes], Measurement] = {}
+        # A child may be replaced at any time, and would then take a busy spell for the machine's usual speed.
+        self._leaders: dict[tuple[str, bool], Leader] = {}
         self._build_seconds = 0.0
         self._machine: Machine | None = None
         self._deadline = math.inf
@@ -113,7 +115,8 @@ class Measurer:
                 outcomes[candidate.trace.key] = known
         waiting = deque(candidate.trace for candidate in batch.candidates if candidate.trace.key not in outcomes)
         timing_seconds = trial_seconds((batch.best_latency_us or 0) / 1e6)
-        asked: dict[Child, Request] = {self._send(0, first := Prepare(subject)): first}
+        first = Prepare(subject, batch.cold, self._leaders.get((subject.key, batch.cold)))
+        asked: dict[Child, Request] = {self._send(0, first): first}
         while True:
             for number, child in enumerate(self._children):
                 needed = self._build_seconds + (len(outcomes) + len(asked)) * timing_seconds
@@ -168,6 +171,8 @@ class Measurer:
             for code, timing in zip(passed, timings, strict=True):
                 _remember(self._timed, (subject.key, batch.cold, code), _measurement(timing, distinct[code], share))
                 results[code] = self._timed[subject.key, batch.cold, code]
+            leaders = [Leader(built, timing.seconds) for built, timing in zip(builts, timings, strict=True)]
+            _remember(self._leaders, (subject.key, batch.cold), min(leaders, key=lambda leader: leader.seconds))
         trials = [Trial(candidate, results[built.digest]) for candidate, built in ready]
         ran = [trial for trial in trials if trial.measurement.latency_us is not None]
         winner = min(ran, key=lambda trial: trial.measurement.latency_us or 0.0, default=None)
@@ -179,6 +184,9 @@ class Measurer:
         answer = self._ask(request)
         seconds = time.monotonic() - started
         if isinstance(answer, Timing):
+            leader = self._leaders.get(key := (request.subject.key, request.cold))
+            if not request.check_only and (leader is None or answer.seconds < leader.seconds):
+                _remember(self._leaders, key, Leader(request.built, answer.seconds))
             return _measurement(answer, request.built, seconds)
         # Code that went wrong may have written anywhere, so the next candidate gets a new process.
         self._children[0].close()

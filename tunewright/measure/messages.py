@@ -47,10 +47,20 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Leader:
+    """The fastest kernel that a workload has had checked, with its latency."""
+
+    built: Built
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Prepare:
-    """Compute the reference. The answer is None."""
+    """Compute the reference. A child that is new to the workload takes `leader` as its pacer. The answer is None."""
 
     subject: Subject
+    cold: bool = False
+    leader: Leader | None = None
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class Stopwatch:
         timing = Timing(self._as_if_quiet(seen.seconds, paces), seen.noise)
         # A pacer that is far slower than the kernels beside it would take most of their time.
         if self._pacer is None or timing.seconds < self._quiet / 2:
-            self._choose_pacer(timer, timing.seconds)
+            self.choose_pacer(timer, timing.seconds)
         return timing
 
     def time_interleaved(self, timers: Sequence[Timer], estimates: Sequence[float], seconds: float) -> list[Timing]:
@@ -101,21 +101,31 @@ class Stopwatch:
         fastest = self._as_if_quiet(_summary(by_kernel[winner]).seconds, [_summary(paces).seconds] if paces else [])
         # The more the pacer is like the contenders, the more a busy machine slows them alike.
         if fastest <= _VERY_LONG_CALL and (self._pacer is None or fastest < 0.95 * self._quiet):
-            self._choose_pacer(timers[winner], fastest)
+            self.choose_pacer(timers[winner], fastest)
         return [
             Timing(fastest * (share / shares[winner] if shares[winner] else 1.0), _summary(timings).noise)
             for share, timings in zip(shares, by_kernel, strict=True)
         ]
 
     @property
+    def has_pacer(self) -> bool:
+        return self._pacer is not None
+
+    def choose_pacer(self, timer: Timer, seconds: float) -> None:
+        """Go by a kernel that takes `seconds` on a quiet machine."""
+        self._pacer, self._pacer_calls = timer, 0
+        self._least_seen = min(self._least_seen, seconds)
+        if self._paces and (quiet := self._quiet):
+            # How often the machine is quiet does not change with the pacer, and a busy spell may be about to begin.
+            paces = [pace * seconds / quiet for pace in self._paces]
+        else:
+            # Several times over, so that it stands until a quiet spell has had its chance to say otherwise.
+            paces = [seconds] * 8
+        self._paces = deque(paces, _REMEMBERED_PACES)
+
+    @property
     def _quiet(self) -> float:
         return sorted(self._paces)[int(len(self._paces) * _QUIET_SHARE)]
-
-    def _choose_pacer(self, timer: Timer, seconds: float) -> None:
-        self._pacer, self._pacer_calls = timer, 0
-        self._paces.clear()
-        # Several times over, so that it stands until a quiet spell has had its chance to say otherwise.
-        self._paces.extend([seconds] * 8)
 
     def _pace(self) -> float:
         assert self._pacer is not None

@@ -14,6 +14,9 @@ from tunewright.measure.timing import Stopwatch, Timer
 from tunewright.runtime import load_kernel
 from tunewright.scheduler import replay
 
+# NumPy's arrays seldom start on a cache line, and `run` reads them where they lie.
+_MALLOC_SKEW = 16
+
 
 class Bench:
     """A workload's reference, and the arrays that all its candidates run on."""
@@ -24,7 +27,8 @@ class Bench:
         self.inputs: list[Array] = []
         self.constants: list[Array] = []
         for number, buffer in enumerate(program.inputs):
-            array = GuardedArray.read_only_copy(self.reference.inputs[number], number).array
+            skew = 0 if buffer in program.constants else _MALLOC_SKEW
+            array = GuardedArray.read_only_copy(self.reference.inputs[number], number, skew).array
             self.reference.inputs[number] = array
             (self.constants if buffer in program.constants else self.inputs).append(array)
         self.outputs = [

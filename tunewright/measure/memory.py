@@ -30,9 +30,11 @@ def _pages(size: int) -> Array:
 class GuardedArray:
     """An array with a pattern on both sides. `stagger` keeps arrays from sharing their cache sets."""
 
-    def __init__(self, shape: Sequence[int], dtype: object, stagger: int = 0, pattern: int = 0xA5) -> None:
+    def __init__(
+        self, shape: Sequence[int], dtype: object, stagger: int = 0, pattern: int = 0xA5, skew: int = 0
+    ) -> None:
         item = np.dtype(str(dtype))
-        start = _GUARD_BYTES + stagger * 11 * ALIGNMENT % _GUARD_BYTES
+        start = _GUARD_BYTES + stagger * 11 * ALIGNMENT % _GUARD_BYTES + skew
         stop = start + math.prod(shape) * item.itemsize
         self._bytes, self._pattern = _pages(stop + _GUARD_BYTES), pattern
         self._zones = (self._bytes[:start], self._bytes[stop:])
@@ -41,9 +43,9 @@ class GuardedArray:
         self.array: Array = self._bytes[start:stop].view(item).reshape(shape)
 
     @staticmethod
-    def read_only_copy(array: Array, stagger: int) -> GuardedArray:
-        """A write to it is a crash, and a stray read beside it gives NaN."""
-        copy = GuardedArray(array.shape, array.dtype, stagger, pattern=0xFF)
+    def read_only_copy(array: Array, stagger: int, skew: int = 0) -> GuardedArray:
+        """A write to it is a crash, and a stray read beside it gives NaN. It starts `skew` bytes into a cache line."""
+        copy = GuardedArray(array.shape, array.dtype, stagger, pattern=0xFF, skew=skew)
         copy.array[...] = array
         address, size = ctypes.c_void_p(copy._bytes.ctypes.data), ctypes.c_size_t(copy._bytes.size)
         ctypes.CDLL(None).mprotect(address, size, mmap.PROT_READ)

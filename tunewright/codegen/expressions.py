@@ -59,10 +59,8 @@ class Expressions:
             used = width if store.has_spare_lanes else lane.extent
             self.memory.store(store.buffer, _first_lane(index, lane), self.out.splat(value, width), used)
         else:
-            for number in range(lane.extent):
-                self.memory.store(
-                    store.buffer, index.substitute({lane: as_index(number)}), self.out.extract(value, number)
-                )
+            for number, place in enumerate(_each_lane(index, lane, index.stride(lane))):
+                self.memory.store(store.buffer, place, self.out.extract(value, number))
 
     def value(self, node: Expr) -> Value:
         """A scalar if all lanes agree."""
@@ -177,7 +175,7 @@ class Expressions:
             first = _first_lane(index, lane)
             return self.memory.load(buffer, first, width, lane.extent, self.only_if, self._read_lookup)
         if (self.only_if is None or self.only_if.lanes == 1) and self.lanes.var not in index.variables:
-            first, *others = [index.substitute({lane: as_index(number)}, keep_lookup) for number in range(lane.extent)]
+            first, *others = _each_lane(index, lane, stride)
             if all(other.terms == first.terms for other in others):
                 offsets = [0, *(other.constant - first.constant for other in others)]
                 if square := self._load_square(node, [first, *others]):
@@ -246,6 +244,13 @@ class Expressions:
         while len(vectors) > 1:
             vectors = [*vectors[2:], arithmetic.apply(self.out, operation, vectors[:2])]
         return arithmetic.fold_lanes(self.out, operation, vectors[0])
+
+
+def _each_lane(index: Index, lane: Var, stride: int | None) -> list[Index]:
+    if stride is None:
+        return [index.substitute({lane: as_index(number)}, keep_lookup) for number in range(lane.extent)]
+    first = _first_lane(index, lane)
+    return [Index(first.terms, first.constant + stride * number) for number in range(lane.extent)]
 
 
 def _first_lane(index: Index, lane: Var) -> Index:

@@ -1,6 +1,7 @@
 """Whatever the rules sample is right, and the defaults have the intended shape."""
 
 import contextlib
+import dataclasses
 import random
 
 import pytest
@@ -92,6 +93,15 @@ def test_a_long_sum_to_one_value_is_shared_among_threads():
     program = row_sums(1, 100_003)
     assert kinds(apply_rules(program, AVX2), "sums_partial")[0] == "parallel"
     assert_same_results(program, apply_rules(program, HOST))
+
+
+@pytest.mark.parametrize(("rows", "is_each_row_shared"), [(3, True), (4, False), (5, False)])
+def test_long_rows_that_would_leave_a_thread_idle_are_each_shared(rows, is_each_row_shared):
+    program = parse_spec(f"softmax:shape={rows}x40009").program
+    schedule = apply_rules(program, dataclasses.replace(HOST, threads=2))
+    assert (len(schedule.program.body) > 1) == is_each_row_shared
+    assert ("sum_partial" in [block.name for block in schedule.program.blocks]) == is_each_row_shared
+    assert_same_results(program, schedule)
 
 
 def test_a_one_by_one_convolution_becomes_a_matmul():

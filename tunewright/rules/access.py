@@ -19,6 +19,8 @@ _INSTRUCTIONS = {
     "sin": 100, "cos": 100, "pow": 100, "fmod": 100, "floordiv": 40, "mod": 40,
 }  # fmt: skip
 
+MIN_BALANCE = 0.8
+
 
 def free_loops(schedule: Schedule, block: BlockRef) -> list[Loop]:
     """The loops of more than one step that hold this block alone; none if a rule has marked any of them."""
@@ -115,3 +117,8 @@ def has_reuse(stage: Stage) -> bool:
         return False
     is_product = isinstance(stage.value, Call) and stage.value.operation in ("mul", *DOT_PRODUCTS)
     return uses[0] != uses[1] if is_product else bool(uses[0] - uses[1] and uses[1] - uses[0])
+
+
+def is_balanced(tasks: int, threads: int) -> bool:
+    """Whether equal tasks keep the threads busy for most of the time."""
+    return tasks >= MIN_BALANCE * threads * -(-tasks // threads)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tunewright.rules.access import free_loops, handles, offset, trips
+from tunewright.rules.access import free_loops, handles, is_balanced, offset, trips
 from tunewright.rules.rule import Rule
 from tunewright.scheduler import BlockRef, Schedule
 from tunewright.target import Target
@@ -25,7 +25,7 @@ class AddRFactor(Rule):
             return
         # Where rows are contiguous, they can be shared out one by one.
         strides = [offset(schedule.program, *access).stride(reduced[-1].var) for access in found.accesses]
-        has_rows_to_share = stage.buffer.size >= target.threads and all(stride in (0, 1) for stride in strides)
+        has_rows_to_share = is_balanced(stage.buffer.size, target.threads) and set(strides) <= {0, 1}
         counts = [min(target.threads * factor, reduced[0].extent) for factor in (4, 1, 16)]
         choices = [1, *counts] if has_rows_to_share else [*counts, 1]
         parts = schedule.sample_categorical(f"{block}.partial_results", choices, "parallel")

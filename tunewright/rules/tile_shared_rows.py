@@ -6,7 +6,7 @@ import math
 
 from tunewright.ir.index import Var
 from tunewright.ir.program import Stage
-from tunewright.rules.access import free_loops, has_reuse, is_prepared
+from tunewright.rules.access import free_loops, has_reuse, is_balanced, is_prepared
 from tunewright.rules.rule import Rule
 from tunewright.scheduler import BlockRef, Schedule
 from tunewright.target import Target
@@ -17,6 +17,7 @@ AxisMap = dict[Var, Var]
 # Register tiles of 2, 3, 4 and 6 rows all divide this.
 REGISTER_ROWS = 12
 COLUMN_VECTORS = 4
+MIN_SHARED_ROW_BYTES = 128 << 10
 
 
 class TileSharedRows(Rule):
@@ -39,7 +40,8 @@ class TileSharedRows(Rule):
         choices = _row_counts(stages, shared, target)
         if not choices:
             return
-        rows = schedule.sample_categorical(f"{block}.rows", choices, "tile")
+        if not (rows := schedule.sample_categorical(f"{block}.rows", choices, "tile")):
+            return
 
         by_var = dict(zip((loop.var for loop in schedule.loops_around(block)), schedule.get_loops(block), strict=True))
         loops = {axis: by_var[var] for axis, binding in last.axis_values.items() if (var := binding.as_var)}
@@ -84,7 +86,10 @@ def _follow_axes(producer: Stage, consumers: list[tuple[Stage, AxisMap]]) -> Axi
 
 
 def _row_counts(stages: list[Stage], shared: list[Var], target: Target) -> list[int]:
-    """Rows for one tile, the likeliest first. None if tiles would be too few for the threads."""
+    """Rows for one tile, the likeliest first. None if tiles would be too few for the threads.
+
+    0 leaves the stages apart, so that the threads can share each row.
+    """
     extent, outer = shared[-1].extent, math.prod(axis.extent for axis in shared[:-1])
     row_bytes = sum(stage.buffer.nbytes for stage in stages) / (extent * outer)
 
@@ -108,7 +113,10 @@ def _row_counts(stages: list[Stage], shared: list[Var], target: Target) -> list[
         def cost(rows: int) -> float:
             return abs(math.log2(max(rows * row_bytes, 1) / (target.l1_bytes / 2))) + (tiles(rows) < 4 * target.threads)
 
-    return sorted((rows for rows in dict.fromkeys(counts) if tiles(rows) >= target.threads), key=cost)
+    ranked = sorted((rows for rows in dict.fromkeys(counts) if tiles(rows) >= target.threads), key=cost)
+    if ranked and row_bytes > MIN_SHARED_ROW_BYTES and not is_balanced(tiles(1), target.threads):
+        return [0, *ranked]
+    return ranked
 
 
 def _reduces_columns(stage: Stage) -> bool:

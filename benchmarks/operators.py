@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import charts
 import onnx
@@ -22,7 +23,6 @@ import psutil
 from peers import suite
 from shapes import AWKWARD, BENCHMARKS, heaviest_workload
 
-from tunewright.measure import Measurer
 from tunewright.rules import apply_rules
 from tunewright.target import Target
 
@@ -37,6 +37,15 @@ MIN_DEFAULT_SHARE = 0.8
 MIN_TRIALS_A_SECOND = {"matmul_128": 15}
 MAX_REPORTING_ERROR = 0.1
 MAX_MEGABYTES = 1000
+
+
+class Rates(NamedTuple):
+    """In GFLOP/s."""
+
+    direct: float
+    onnx_runtime: float
+    peak: float
+    sustained: float
 
 
 def tune(path, db, options):
@@ -87,19 +96,21 @@ def measure(name, folder, options):
         output_of("tune_direct.py", path, folder / f"{name}.direct.db", options.seconds, threads)
         systems["direct"] = lambda: output_of("peers/run_tunewright.py", path, folder / f"{name}.direct.db", threads)
 
-    runs = {system: [] for system in systems}
-    with Measurer(Target.host(threads), processes=1) as prober:
-        for _ in range(options.rounds):
-            for system, run in systems.items():
-                runs[system].append(run())
-            peak = prober.probe().peak_gflops if name in MIN_SHARE_OF_PEAK else None
+    runs, probes = {system: [] for system in systems}, []
+    for _ in range(options.rounds):
+        for system, run in systems.items():
+            runs[system].append(run())
+        if name in MIN_SHARE_OF_PEAK:
+            probes.append(output_of("peers/run_peak.py", threads))
     best = {
         system: min(found, key=lambda run: run["latency_us"]) | {"correct": all(r.get("correct", True) for r in found)}
         for system, found in runs.items()
     }
     best["tuned"]["kernels_us"] = min(min(run["kernels_us"], run["latency_us"]) for run in runs["tuned"])
     flops = 2 * max(block.stage.iterations for block in program.blocks)
-    return tuning, best, peak and (flops / best.get("direct", best["tuned"])["latency_us"] / 1e3, peak)
+    rates = [flops / run["latency_us"] / 1e3 for run in (best.get("direct", best["tuned"]), best[ORT])]
+    peaks = probes and [max(probe[kind] for probe in probes) for kind in ("peak_gflops", "sustained_gflops")]
+    return tuning, best, peaks and Rates(*rates, *peaks)
 
 
 def speed_over(peer, best):
@@ -131,7 +142,7 @@ def missed_goals(name, tuning, best, rates):
     goals = {
         "answer": all(run["correct"] for system, run in best.items() if system != TVM),
         **{f"speed against {peer}": (speed_over(peer, best) or 1) >= MIN_SPEED for peer in (ORT, TVM)},
-        "share of the peak": not rates or rates[0] / rates[1] >= MIN_SHARE_OF_PEAK[name],
+        "share of the peak": not rates or rates.direct / rates.peak >= MIN_SHARE_OF_PEAK[name],
         "trial rate": tuning["trials"] / tuning["seconds"] >= MIN_TRIALS_A_SECOND.get(name, 0),
         "reported latency": abs(tuning["best_latency_us"] / best["tuned"]["kernels_us"] - 1) <= MAX_REPORTING_ERROR,
         "memory": tuning["megabytes"] < MAX_MEGABYTES,
@@ -154,7 +165,11 @@ def summarise(results, options):
     print(f"The default schedules reach {share:.0%} of the tuned speed.")
     for name, (*_, rates) in results.items():
         if rates:
-            print(f"{name}, direct: {rates[0]:.0f} GFLOP/s, {rates[0] / rates[1]:.1%} of a peak of {rates[1]:.0f}.")
+            print(
+                f"{name}, direct: {rates.direct:.0f} GFLOP/s, {rates.direct / rates.peak:.1%} of a peak of "
+                f"{rates.peak:.0f} ({ORT}: {rates.onnx_runtime / rates.peak:.1%}), and "
+                f"{rates.direct / rates.sustained:.1%} of a sustained {rates.sustained:.0f}."
+            )
     if options.chart:
         charts.draw_speeds(
             speeds, f"After {options.seconds:g} s of tuning, on {options.threads} threads", options.chart

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tunewright.codegen import compile_object
+from tunewright.measure.timing import Timer
 from tunewright.records import Machine
 from tunewright.runtime import aligned_empty, load_kernel
 from tunewright.target import Target, usable_cores
@@ -21,12 +22,17 @@ def probe(target: Target, earlier: Machine | None) -> Machine:
     return Machine(max(earlier.peak_gflops, _peak_gflops(target, 16)), earlier.bandwidth_gbs)
 
 
-def _peak_gflops(target: Target, samples: int) -> float:
+def multiply_adds(target: Target) -> tuple[int, Timer]:
+    """The float32 operations in one call of a kernel that does nothing else, and its timer."""
     # As many independent chains as the registers hold, so that no multiply-add waits for another.
     chains, lanes = target.vector_registers - 4, target.lanes(4)
-    text = _module(target, chains, _STEPS, streams=False)
-    seconds = _least_seconds(text, target, (chains + 1) * lanes, samples)
-    return 2 * lanes * chains * _STEPS * _threads(target) / seconds / 1e9
+    timer = _timer(_module(target, chains, _STEPS, streams=False), target, (chains + 1) * lanes)
+    return 2 * lanes * chains * _STEPS * _threads(target), timer
+
+
+def _peak_gflops(target: Target, samples: int) -> float:
+    flops, timer = multiply_adds(target)
+    return flops / min(timer(1) for _ in range(samples)) / 1e9
 
 
 def _bandwidth_gbs(target: Target) -> float:
@@ -34,20 +40,20 @@ def _bandwidth_gbs(target: Target) -> float:
     floats_a_step = chains * target.lanes(4) * _threads(target)
     # Three times the cache, so that little of it is left there from the call before.
     steps = min(3 * target.l3_bytes, _MOST_BYTES) // (4 * floats_a_step) + 2
-    seconds = _least_seconds(_module(target, chains, steps, streams=True), target, steps * floats_a_step, 4)
-    return 4 * steps * floats_a_step / seconds / 1e9
+    timer = _timer(_module(target, chains, steps, streams=True), target, steps * floats_a_step)
+    return 4 * steps * floats_a_step / min(timer(1) for _ in range(4)) / 1e9
 
 
 def _threads(target: Target) -> int:
     return min(target.threads, usable_cores())
 
 
-def _least_seconds(text: str, target: Target, floats: int, samples: int) -> float:
+def _timer(text: str, target: Target, floats: int) -> Timer:
     data = aligned_empty((floats,), np.float32)
     data[...] = 0.5
     results = aligned_empty((_threads(target) * _RESULT_BYTES,), np.uint8)
     kernel = load_kernel(compile_object(text, target), "probe", 0)
-    return min(kernel.time([data, results], 1) for _ in range(samples))
+    return lambda calls: kernel.time([data, results], calls)
 
 
 def _module(target: Target, chains: int, steps: int, *, streams: bool) -> str:

@@ -165,6 +165,11 @@ def _cache_read(schedule, block, rng):
         schedule.prefetch(copy)
 
 
+@action(0.5)
+def _prefetch_read(schedule, block, rng):
+    schedule.prefetch_read(block, rng.randrange(2))
+
+
 @action(1.5)
 def _transform_layout(schedule, block, rng):
     tiles = [rng.choice([0, 0, 1, 3, 8]) for _ in schedule.block(block).stage.spatial]

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import numpy as np
@@ -117,3 +118,14 @@ def test_large_packed_weights_are_prefetched_and_the_result_is_the_same():
         "llvm.prefetch" not in generate(apply_rules(program, HOST, decisions={"b0.prefetch": False}).program, HOST).text
     )
     assert_same_results(program, schedule)
+
+
+@pytest.mark.parametrize("rows", [1000, 1003])
+def test_short_rows_of_a_large_input_are_prefetched_and_the_result_is_the_same(rows):
+    program = matmul(rows, 40, 200)
+    small_cache = dataclasses.replace(HOST, l2_bytes=256 << 10)
+    schedule = apply_rules(program, small_cache, decisions={"b0.prefetch_rows": True})
+    assert "llvm.prefetch" in generate(schedule.program, small_cache).text
+    assert_same_results(program, schedule)
+    without = apply_rules(program, small_cache, decisions={"b0.prefetch_rows": False})
+    assert "llvm.prefetch" not in generate(without.program, small_cache).text

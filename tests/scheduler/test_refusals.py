@@ -60,6 +60,7 @@ def running():
         (dense, [("compute_at", "b0", "l2"), ("merge_axes",)], "must come before"),
         (dense, [("rfactor", "l2")], "not a reduction loop"),
         (dense, [("prefetch", "b0")], "written in every call"),
+        (dense, [("prefetch_read", "b1", 2)], "has no read 2"),
         (dense, [("transform_layout", "b2", [1, 0])], "is an output"),
         (dense, [("transform_layout", "b1", [0, 1], [0, 4])], "each of the 3 pieces"),
         (running, [("split", "l1", [None, 2])], "scan loop"),

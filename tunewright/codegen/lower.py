@@ -21,8 +21,9 @@ def lower(program: Program, target: Target) -> tuple[Body, Mapping[Buffer, Buffe
     body = bind_blocks(program, target)
     body, flat_buffers = allocate_buffers(body, program, target)
     body = hold_accumulators(body, target)
-    prefetched = program.prefetched & program.prepared
-    body = insert_prefetches(body, {flat for buffer, flat in flat_buffers.items() if buffer in prefetched})
+    prefetched = {flat: buffer for buffer, flat in flat_buffers.items() if buffer in program.prefetched}
+    panels = {flat for flat, buffer in prefetched.items() if buffer in program.prepared}
+    body = insert_prefetches(body, panels, prefetched.keys() - panels)
     body = specialise_remainders(body)
     body = specialise_interiors(body)
     return body, flat_buffers

@@ -59,6 +59,7 @@ class ProgramFeatures(NamedTuple):
     blocks: float
     packed_weights: float
     prefetched_weights: float
+    prefetched_rows: float
     cold_weights: float
     tensor_bytes: float
     is_threaded: float
@@ -79,7 +80,7 @@ _KINDS: tuple[str, ...] = get_args(DecisionKind)
 # The decisions of the default rules. Those of other rules count only by their kind.
 _SUBJECTS = (
     *("register_tile", "column_block", "row_block", "inner_direction", "reduction_slices", "unroll", "epilogue"),
-    *("pack", "rows", "location", "inline", "vector_loop", "vectors", "tasks"),
+    *("pack", "rows", "location", "inline", "vector_loop", "vectors", "tasks", "prefetch_rows"),
 )
 
 _OWN_NAMES = (
@@ -130,7 +131,8 @@ def extract_features(
         work=work,
         blocks=len(blocks),
         packed_weights=len(program.prepared),
-        prefetched_weights=len(program.prefetched),
+        prefetched_weights=len(program.prefetched & program.prepared),
+        prefetched_rows=len(program.prefetched - program.prepared),
         cold_weights=cold * sum(buffer.nbytes for buffer in program.constants) / work,
         tensor_bytes=sum(buffer.nbytes for buffer in (*program.inputs, *program.outputs)) / target.l2_bytes,
         is_threaded=target.threads > 1,

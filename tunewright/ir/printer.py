@@ -71,7 +71,12 @@ class _Printer:
         return f"{self.name(buffer)}: {buffer.dtype}[{', '.join(map(str, buffer.shape))}]"
 
     def program(self, program: Program) -> Iterator[str]:
-        inputs = ["const " * (buffer in program.constants) + self.declaration(buffer) for buffer in program.inputs]
+        inputs = [
+            "const " * (buffer in program.constants)
+            + self.declaration(buffer)
+            + " prefetched" * (buffer in program.prefetched)
+            for buffer in program.inputs
+        ]
         yield f"program({', '.join(inputs)}) -> ({', '.join(map(self.declaration, program.outputs))}):"
         for buffer in (block.stage.buffer for block in program.blocks):
             if buffer not in program.outputs:

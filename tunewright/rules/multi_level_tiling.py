@@ -29,6 +29,7 @@ MIN_SLICE_BYTES = 4096
 MIN_PREFETCHED_BYTES = 128 << 10
 MAX_UNROLLED_VECTORS = 144
 LONG_REDUCTION = 256
+SHORT_ROW_BYTES = 1024
 
 
 class MultiLevelTiling(Rule):
@@ -78,6 +79,8 @@ class _Tiling:
         tiles = [handle for loop in order for handle in inside[loop]]
         reduction = [handle for loop in self.reduced for handle in rest[loop]]
         slices, reduction = self.slice_reduction(reduction, supply, blocking) if tiles else ([], reduction)
+        if not slices and blocking.rows > 1:
+            self.prefetch_rows(blocking)
         arrange(schedule, self.block, [*blocks, *slices, *tiles, *reduction, *rows, *vectors])
         self.unroll_reduction(reduction)
         for handle in rows:
@@ -153,6 +156,20 @@ class _Tiling:
         count = self.schedule.sample_categorical(f"{self.block}.reduction_slices", counts, "tile")
         slices, first = cut(self.schedule, reduction[0], -(-extent // count))
         return slices, [*first, *reduction[1:]]
+
+    def prefetch_rows(self, blocking: Blocking) -> None:
+        """Hardware is slow to take up the several short runs that each new tile starts to read."""
+        tile, found = self.tile, self.schedule.block(self.block)
+        for operand, (buffer, _) in zip(self.contraction.operands, found.accesses, strict=True):
+            is_far = not operand.is_constant and operand.nbytes > self.target.l2_bytes / 2
+            is_dense = tile.rows > 1 and operand.strides[tile.row_loop] == self.contraction.depth
+            if is_far and is_dense and not operand.strides[tile.vector_loop]:
+                is_short = self.contraction.depth * self.contraction.item_bytes <= SHORT_ROW_BYTES
+                is_read_once = blocking.inner == "columns" or blocking.columns == 1
+                pays = is_read_once and (is_short or operand.nbytes > 4 * self.target.l2_bytes)
+                if self.schedule.sample_categorical(f"{self.block}.prefetch_rows", [pays, not pays]):
+                    self.schedule.prefetch_read(self.block, found.stage.reads.index(buffer))
+                return
 
     def broadcast_operands(self) -> list[Operand]:
         return [operand for operand in self.contraction.operands if not operand.strides[self.tile.vector_loop]]

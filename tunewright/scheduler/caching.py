@@ -19,15 +19,20 @@ MAX_PADDING_FACTOR = 64
 MAX_FREE_PADDING = 1 << 16
 
 
-def cache_read(tree: Tree, block: Block, read: int) -> tuple[Program, str]:
+def _read_buffer(block: Block, read: int) -> Buffer:
     reads = block.stage.reads
     if not 0 <= read < len(reads):
         choices = ", ".join(f'{number} ("{buffer.name}")' for number, buffer in enumerate(reads)) or "none"
         raise ScheduleError(f'block "{block.name}" has no read {read}. Its reads: {choices}.')
-    if writer := tree.writers.get(reads[read]):
+    return reads[read]
+
+
+def cache_read(tree: Tree, block: Block, read: int) -> tuple[Program, str]:
+    source = _read_buffer(block, read)
+    if writer := tree.writers.get(source):
         tree.require_computed_before([writer], block, block)
-    name = tree.fresh_name(f"{reads[read].name}_cache")
-    copy, reader = _read_through_copy(block.stage, reads[read], name)
+    name = tree.fresh_name(f"{source.name}_cache")
+    copy, reader = _read_through_copy(block.stage, source, name)
     edited = Tree(tree.edit({block: [with_stage(block, reader)]}))
     nest = edited.nest(edited.blocks[block.name])
     return edited.edit({nest: [plain_nest(name, copy), nest]}), name
@@ -65,6 +70,10 @@ def prefetch(tree: Tree, block: Block) -> Program:
     if buffer not in program.prepared:
         raise ScheduleError(f'"{buffer.name}" is written in every call, so it is in cache already. Pack a constant.')
     return dataclasses.replace(program, prefetched=program.prefetched | {buffer})
+
+
+def prefetch_read(tree: Tree, block: Block, read: int) -> Program:
+    return dataclasses.replace(tree.program, prefetched=tree.program.prefetched | {_read_buffer(block, read)})
 
 
 @functools.lru_cache(maxsize=256)

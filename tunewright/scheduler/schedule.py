@@ -267,6 +267,11 @@ class Schedule(Recorder):
         self._tree = Tree(caching.prefetch(self._tree, self.block(block)))
 
     @primitive
+    def prefetch_read(self, block: BlockRef, read: int) -> None:
+        """While a register tile works on some rows of a buffer, fetch the next tile's. `read` is as in `cache_read`."""
+        self._tree = Tree(caching.prefetch_read(self._tree, self.block(block), read))
+
+    @primitive
     def tensorize(self, loop: LoopRef, group: int) -> list[BlockRef]:
         """Take `group` steps of a reduction of narrow integers at once, as dot-product instructions do.
 

@@ -1,7 +1,5 @@
 """The benchmarks' charts. They need matplotlib, from the `plots` extra."""
 
-import numpy as np
-
 COLOURS = ["#9aa0a6", "#e69f00", "#009e73", "#0b62d6"]
 
 
@@ -32,12 +30,12 @@ def draw_speeds(speeds, title, path):
     figure.savefig(path)
 
 
-def draw_search(curves, path):
-    """`curves` has, for each workload and strategy, the latency over the best known, by seed and trial."""
+def draw_search(curves, counts, path):
+    """`curves` has, for each workload and strategy, the latency over the best known, by seed and count of trials."""
     figure, panels = _figure(len(curves), (max(8, 2.7 * len(curves) + 0.5), 3.3))
     for panel, (name, strategies) in zip(panels, curves.items(), strict=True):
         for (strategy, runs), colour in zip(strategies.items(), COLOURS, strict=True):
-            panel.step(np.arange(runs.shape[1]) + 1, runs.mean(axis=0), where="post", color=colour, label=strategy)
+            panel.plot(counts, runs.mean(axis=0), marker=".", color=colour, label=strategy)
         panel.set(title=name, xlabel="Trials", ylim=(1, None))
     panels[0].set_ylabel("Best latency over the best known")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)

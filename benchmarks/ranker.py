@@ -13,18 +13,19 @@ import json
 import random
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from relative_timing import FIELD, RelativeTimings
 from shapes import training_workload
 
-from tunewright.cost_model import FEATURE_NAMES
+from tunewright.cost_model import FEATURE_NAMES, CostModel, pretrained_trees
 from tunewright.cost_model.model import PRETRAINED_FILE
 from tunewright.cost_model.training import fit
 from tunewright.measure import Measurer
-from tunewright.search import Space
-from tunewright.search.mutators import cross, mutate, single_changes
+from tunewright.records import Candidate, Measurement, Trial
+from tunewright.search import Search, Space
 from tunewright.target import Target
 
 ROUNDS = 400
@@ -39,6 +40,7 @@ PARAMETERS = {
     "colsample_bynode": 0.2,
 }
 FOLDS = 5
+BREADTH = 2
 
 
 def targets():
@@ -48,22 +50,21 @@ def targets():
 
 
 def explore(space, timings, rng):
-    """One field near the default, one from all over the space, and one near the best of those."""
-    points = {space.default.key: space.default}
+    """The search's first field, one from all over the space, and its next. So the trees meet their own mistakes."""
+    is_current = pretrained_trees().attr("features") == " ".join(FEATURE_NAMES)
+    search = Search("", space, CostModel(pretrained=is_current), rng)
+    traces = {space.default.key: space.default.trace}
 
     def add(offered):
-        fresh = (point for point in offered if point and points.setdefault(point.key, point) is point)
-        timings.of([point.trace for point in itertools.islice(fresh, FIELD)])
+        fresh = (trace for trace in offered if traces.setdefault(trace.key, trace) is trace)
+        timings.of(list(itertools.islice(fresh, FIELD)))
 
-    add(map(space.at, single_changes(space.default.decisions, rng)))
-    add(space.sample(rng) for _ in range(3 * FIELD))
-    ran = [point for point in points.values() if timings.known.get(point.key)]
-    best = [point.decisions for point in sorted(ran, key=lambda point: timings.known[point.key])[:3]]
-    add(
-        space.at(cross(rng.choice(best), rng.choice(best), rng) if turn % 4 == 0 else mutate(rng.choice(best), rng))
-        for turn in range(3 * FIELD if best else 0)
-    )
-    return [[key, point.trace.decisions, timings.known[key]] for key, point in points.items() if key in timings.known]
+    add(candidate.trace for candidate in search.propose(FIELD, traces.keys(), breadth=BREADTH))
+    add(point.trace for _ in range(3 * FIELD) if (point := space.sample(rng)))
+    ran = {key: figure for key, figure in timings.known.items() if figure}
+    search.learn({key: Trial(Candidate(traces[key]), Measurement("ok", figure)) for key, figure in ran.items()})
+    add(candidate.trace for candidate in search.propose(FIELD, traces.keys(), breadth=BREADTH))
+    return [[key, trace.decisions, timings.known[key]] for key, trace in traces.items()]
 
 
 def collect(path, minutes):
@@ -126,7 +127,8 @@ def cross_validate(all_series):
 
 def train(paths, output):
     lines = [line for path in paths for line in path.read_text().splitlines()]
-    all_series = [series for series in map(read_series, lines) if len(series) > 1]
+    with ProcessPoolExecutor() as pool:
+        all_series = [series for series in pool.map(read_series, lines) if len(series) > 1]
     cross_validate(all_series)
     trees = fit(all_series, PARAMETERS, ROUNDS)
     trees.set_attr(features=" ".join(FEATURE_NAMES))

@@ -12,7 +12,7 @@ import charts
 import numpy as np
 from peers import suite
 from ranker import top_score
-from relative_timing import RelativeTimings
+from relative_timing import FIELD, RelativeTimings
 from shapes import BENCHMARKS, heaviest_workload
 
 from tunewright.cost_model import FEATURE_NAMES, CostModel
@@ -25,6 +25,7 @@ from tunewright.tuner import Tuner
 MIN_TOP = {1: 0.90, 5: 0.96}
 MAX_SHARE_OF_RANDOM = 0.5
 POOL = 36
+FINALISTS = 4
 # The two files whose defaults leave the most to find, a sliding window, and a product.
 SEARCHED = ["conv_3x3", "conv_transpose", "depthwise", "dense_gelu"]
 # The tuner sizes its effort by the latency, and the figures here are relative. This one is typical.
@@ -89,8 +90,8 @@ def tried_by(strategy, timings, trials, seed):
     """The traces in the order in which they were tried. Every strategy starts with the default."""
     workload, target = timings.workload, timings.measurer.target
     if strategy not in RANKERS:
-        points = random_points(Space(workload.program, target), trials - 1, seed)
-        return [timings.default, *(point.trace for point in points)]
+        space = Space(workload.program, target)
+        return [point.trace for point in (space.default, *random_points(space, trials - 1, seed))]
     tuner, tried = Tuner([Task(workload)], target, Budget(trials), seed=seed, model=RANKERS[strategy](seed)), []
     while batch := tuner.ask():
         traces = [candidate.trace for candidate in batch.candidates]
@@ -105,30 +106,40 @@ def tried_by(strategy, timings, trials, seed):
     return tried
 
 
-def leaders(traces, timings, trials):
-    """The best so far, after each trial."""
+def finalists(traces, timings):
     figures = [figure or np.inf for figure in timings.of(traces)]
-    return [traces[int(np.argmin(figures[: count + 1]))] for count in range(trials)]
+    return [traces[place] for place in np.argsort(figures, kind="stable")[:FINALISTS]]
+
+
+def yardstick_of(workload, measurer):
+    """A good schedule. A busy machine slows it as it does the contenders, which a far slower default may not be."""
+    space = Space(workload.program, measurer.target)
+    traces = [point.trace for point in (space.default, *random_points(space, FIELD, "pilot"))]
+    return finalists(traces, RelativeTimings(measurer, workload, traces[0]))[0]
 
 
 def search_curves(workload, measurer, options):
-    """For each strategy, by seed and trial, the latency of its best over the best known."""
-    default = Space(workload.program, measurer.target).default.trace
-    # All strategies share one timing of each schedule, so none is luckier than another.
-    timings = RelativeTimings(measurer, workload, default, seconds_each=0.024)
-    runs = {
-        strategy: [
-            leaders(tried_by(strategy, timings, options.trials, seed), timings, options.trials)
-            for seed in range(options.seeds)
-        ]
-        for strategy in STRATEGIES
-    }
-    # The least of many timings is partly luck, so those that led are judged by new and longer ones.
-    judge = RelativeTimings(measurer, workload, default, seconds_each=0.06)
-    judge.of(sorted({t.key: t for some in runs.values() for run in some for t in run}.values(), key=lambda t: t.key))
-    curves = {strategy: np.array([judge.of(run) for run in some], float) for strategy, some in runs.items()}
-    best_known = min(map(np.nanmin, curves.values()))
-    return {strategy: found / best_known for strategy, found in curves.items()}
+    """For each strategy, by seed and checkpoint, the latency of its choice over the best known."""
+    yardstick, counts = yardstick_of(workload, measurer), checkpoints(options.trials)
+    # All strategies share the timings of each schedule, so none is luckier than another.
+    timings = RelativeTimings(measurer, workload, yardstick, seconds_each=0.016)
+    runs = [
+        tried_by(strategy, timings, options.trials, seed) for seed in range(options.seeds) for strategy in STRATEGIES
+    ]
+    timings.of([trace for run in runs for trace in run])
+    # As in `tune`, the best few race. The winner of a race is partly lucky, so new timings judge it.
+    fields = [finalists(run[:count], timings) for run in runs for count in counts]
+    races = RelativeTimings(measurer, workload, yardstick, seconds_each=0.025, passes=2)
+    races.of([trace for field in fields for trace in field])
+    winners = [finalists(field, races)[0] for field in fields]
+    figures = np.array(RelativeTimings(measurer, workload, yardstick, seconds_each=0.04, passes=5).of(winners), float)
+    figures = (figures / np.nanmin(figures)).reshape(options.seeds, len(STRATEGIES), len(counts))
+    return dict(zip(STRATEGIES, figures.swapaxes(0, 1), strict=True))
+
+
+def checkpoints(trials):
+    """After the default, after the first batch, and then each time that the batches have doubled."""
+    return sorted({1, trials, *(count for power in range(3, 20) if (count := 1 + 2**power) < trials)})
 
 
 def compare_strategies(measurer, options):
@@ -142,7 +153,7 @@ def compare_strategies(measurer, options):
     _, sampled, analytical, _, pretrained = means = np.expm1(np.log1p(rows).mean(axis=0))
     print(f"| Geometric mean | {' | '.join(f'{distance:.1%}' for distance in means)} |", flush=True)
     if options.chart:
-        charts.draw_search(curves, options.chart)
+        charts.draw_search(curves, checkpoints(options.trials), options.chart)
     goals = {
         "beating the analytical estimate": pretrained < analytical,
         "halving random sampling's distance": pretrained <= MAX_SHARE_OF_RANDOM * sampled,
@@ -154,7 +165,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"to search, in place of {', '.join(SEARCHED)}")
     parser.add_argument("--only", choices=["ranking", "strategies"])
-    parser.add_argument("--trials", type=int, default=33)
+    parser.add_argument("--trials", type=int, default=65)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--chart", metavar="FILE", help="plot the best latency against trials")

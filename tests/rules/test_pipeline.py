@@ -120,3 +120,13 @@ def test_a_candidate_with_far_too_much_code_is_rejected_but_never_the_default():
     assert "vectorized" in kinds(apply_rules(matmul(32, 32, 32), AVX2, rules=rules), "c")
     with pytest.raises(ScheduleError, match="unrolls to about"):
         apply_rules(matmul(32, 32, 32), AVX2, rules=rules, decisions={"unroll": True})
+
+
+@pytest.mark.parametrize("isa", ["avx2", "avx512"])
+@pytest.mark.parametrize("columns", [176, 320, 1000])
+def test_the_few_tiles_of_a_single_row_keep_both_threads_busy(isa, columns):
+    target = dataclasses.replace(AVX2, isa=isa, threads=2)
+    decisions = apply_rules(parse_spec(f"dense:m=1,n={columns},k=2048").program, target).trace.decisions
+    width = decisions["b0.register_tile"][1] * target.lanes(4)
+    tiles = -(-columns // width)
+    assert -(-tiles // 2) * width <= 0.6 * columns

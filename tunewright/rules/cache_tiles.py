@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tunewright.rules.contraction import Contraction, Operand
-from tunewright.rules.register_tiles import CACHE_LINE, RegisterTile, ranked_tiles
+from tunewright.rules.register_tiles import CACHE_LINE, PARALLEL_CYCLES, RegisterTile, ranked_tiles
 from tunewright.target import Target
 
 TASK_CYCLES = 150
-PARALLEL_CYCLES = 2500
 # What a byte costs beyond the time that prefetching hides.
 L2_CYCLES_PER_BYTE = 0.003
 FAR_CYCLES_PER_BYTE = 0.03
@@ -89,7 +88,7 @@ def ranked_blockings(
     lanes = target.lanes(contraction.item_bytes)
     grid = grid_of(contraction, tile, lanes)
     batches, rows, columns = (grid.tiles(loops) for loops in (grid.batch, grid.rows, grid.columns))
-    compute = ranked_tiles(contraction, target)[tile]
+    compute = ranked_tiles(contraction, threads, target)[tile]
     tile_cycles = compute / (batches * rows * columns)
     broadcast, vector = split_operands(contraction, tile) or (contraction.operands[0], None)
     row_bytes = broadcast.nbytes / (batches * rows)

@@ -51,10 +51,11 @@ class _Tiling:
         self.schedule, self.block, self.target = schedule, block, target
         self.loops = free_loops(schedule, block)
         self.is_alone = schedule.is_alone(block)
+        self.threads = target.threads if self.is_alone else 1
         self.epilogue = _epilogue_of(schedule, block)
         self.contraction = describe(schedule, block, self.loops, self.epilogue, target)
         self.lanes = target.lanes(self.contraction.item_bytes)
-        tiles = [tuple(tile) for tile in ranked_tiles(self.contraction, target)]
+        tiles = [tuple(tile) for tile in ranked_tiles(self.contraction, self.threads, target)]
         self.tile = RegisterTile(*schedule.sample_categorical(f"{block}.register_tile", tiles, "tile"))
         self.grid = grid_of(self.contraction, self.tile, self.lanes)
         self.reduced = _reduction_order(self.contraction, self.tile, target)
@@ -122,8 +123,7 @@ class _Tiling:
 
     def sample_blocking(self, supply: Supply) -> Blocking:
         """One decision a field, each ranked given the ones before it."""
-        threads = self.target.threads if self.is_alone else 1
-        options = ranked_blockings(self.contraction, self.tile, supply, threads, self.target)
+        options = ranked_blockings(self.contraction, self.tile, supply, self.threads, self.target)
         for field, name in ((1, "column_block"), (0, "row_block"), (2, "inner_direction")):
             choices = list(dict.fromkeys(option[field] for option in options))[:MAX_BLOCK_CHOICES]
             value = self.schedule.sample_categorical(

@@ -18,6 +18,8 @@ INSTRUCTIONS_PER_CYCLE = 4.5
 CACHE_LINE = 64
 LINE_CYCLES = 0.5
 MIN_STREAMED_BYTES = 32 << 10
+PARALLEL_CYCLES = 2500
+FEW_TILES = 4
 
 MAX_TAP_EXTENT = 7
 MAX_CHOICES = 16
@@ -35,20 +37,32 @@ class RegisterTile(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def ranked_tiles(contraction: Contraction, target: Target) -> dict[RegisterTile, float]:
-    """Tiles with the estimated cycles of the whole contraction, the fastest first."""
+def ranked_tiles(contraction: Contraction, threads: int, target: Target) -> dict[RegisterTile, float]:
+    """Tiles with the estimated cycles of the whole contraction on one thread, the fastest on `threads` first."""
+    cycles = {tile: _cycles(contraction, tile, target) for tile in _fitting_tiles(contraction, target)}
     families: dict[tuple[int, ...], list[tuple[float, RegisterTile]]] = {}
-    for tile in _fitting_tiles(contraction, target):
-        families.setdefault(tile[:3], []).append((_cycles(contraction, tile, target), tile))
+    for tile, alone in cycles.items():
+        elapsed = min(alone, alone * _largest_share(contraction, tile, threads, target) + PARALLEL_CYCLES)
+        families.setdefault(tile[:3], []).append((elapsed, tile))
     ranked = sorted(entry for family in families.values() for entry in sorted(family)[:2])
     # Estimates are least sure between vector loops, so the best tile along each gets more room.
     leaders = {tile.vector_loop: tile for _, tile in reversed(ranked)}.values()
     return {
-        tile: cycles
-        for rank, (cycles, tile) in enumerate(ranked)
-        if (rank < MAX_CHOICES and cycles <= MAX_SLOWDOWN * ranked[0][0])
-        or (tile in leaders and cycles <= MAX_LEADER_SLOWDOWN * ranked[0][0])
+        tile: cycles[tile]
+        for rank, (elapsed, tile) in enumerate(ranked)
+        if (rank < MAX_CHOICES and elapsed <= MAX_SLOWDOWN * ranked[0][0])
+        or (tile in leaders and elapsed <= MAX_LEADER_SLOWDOWN * ranked[0][0])
     }
+
+
+def _largest_share(contraction: Contraction, tile: RegisterTile, threads: int, target: Target) -> float:
+    """The part of the work that the busiest thread gets. Only where tiles are few is it more than an even one."""
+    sizes = {tile.vector_loop: tile.vectors * target.lanes(contraction.item_bytes), tile.row_loop: tile.rows}
+    counts = [max(1, contraction.extents[loop] / sizes.get(loop, 1)) for loop in contraction.spatial]
+    tiles = math.prod(map(math.ceil, counts))
+    if tiles > FEW_TILES * threads:
+        return 1 / threads
+    return min(1, math.ceil(tiles / threads) / math.prod(counts))
 
 
 def _fitting_tiles(contraction: Contraction, target: Target) -> Iterator[RegisterTile]:

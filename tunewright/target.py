@@ -121,6 +121,11 @@ class Target:
     def dot_products(self) -> tuple[str, ...]:
         return INSTRUCTION_SETS[self.isa].dot_products
 
+    @property
+    def has_mask_registers(self) -> bool:
+        """Whether a load of only some lanes costs no more than a load of all."""
+        return "avx512f" in self.features
+
     def lanes(self, item_bytes: int) -> int:
         return self.vector_bits // (8 * item_bytes)
 

@@ -130,3 +130,23 @@ def test_the_few_tiles_of_a_single_row_keep_both_threads_busy(isa, columns):
     width = decisions["b0.register_tile"][1] * target.lanes(4)
     tiles = -(-columns // width)
     assert -(-tiles // 2) * width <= 0.6 * columns
+
+
+@pytest.mark.parametrize("columns", [1, 16])
+def test_a_tile_holds_no_more_rows_than_the_cache_can_where_they_share_a_set(columns):
+    target = dataclasses.replace(AVX2, isa="avx512")
+    rows = {
+        depth: apply_rules(matmul(1000, columns, depth), target).trace.decisions["b0.register_tile"][3]
+        for depth in (1024, 1040)
+    }
+    assert rows[1024] <= 8 < rows[1040]
+
+
+@pytest.mark.parametrize(
+    ("isa", "options", "is_inlined"),
+    [("avx2", "", False), ("avx2", ",stride=2", True), ("avx2", ",channels_last=true", True), ("avx512", "", True)],
+)
+def test_a_depthwise_window_pads_as_it_reads_where_the_masks_are_cheap(isa, options, is_inlined):
+    spec = f"conv2d:in_channels=24,out_channels=24,groups=24,height=30,width=30,kernel=3,padding=1{options}"
+    schedule = apply_rules(parse_spec(spec).program, dataclasses.replace(AVX2, isa=isa))
+    assert ("pad" not in [block.name for block in schedule.program.blocks]) == is_inlined

@@ -20,6 +20,8 @@ MAX_SLOWDOWN = 6
 MIN_REGION_VECTORS = 8
 # Beyond this many reads of an element, testing for the border in each costs more than a padded copy.
 MAX_INLINED_READS = 25
+# A border that cuts through vectors needs masks. Where those are dear, they pay only for this few reads.
+FEW_READS = 4
 
 
 class RandomComputeLocation(Rule):
@@ -32,10 +34,13 @@ class RandomComputeLocation(Rule):
         consumers = [schedule.block(consumer).stage for consumer in schedule.consumers(block)]
         can_inline = is_padding(stage) and stage.buffer not in schedule.program.layouts
         reads = sum(consumer.iterations for consumer in consumers) / stage.buffer.size
-        if can_inline and reads <= MAX_INLINED_READS and schedule.sample_categorical(f"{block}.inline", [False, True]):
-            with contextlib.suppress(ScheduleError):
-                schedule.compute_inline(block)
-                return
+        if can_inline and reads <= MAX_INLINED_READS:
+            cuts_vectors = any(buffer.shape[-1:] != stage.buffer.shape[-1:] for buffer in stage.reads)
+            pays = target.has_mask_registers or not cuts_vectors or reads <= FEW_READS
+            if schedule.sample_categorical(f"{block}.inline", [pays, not pays]):
+                with contextlib.suppress(ScheduleError):
+                    schedule.compute_inline(block)
+                    return
 
         # Below the last spatial loop, a producer would come between the accumulators and their loops.
         while locations and (locations[-1][0].role != "spatial" or locations[-1][0].kind == "unrolled"):

@@ -16,6 +16,8 @@ FMAS_PER_CYCLE = 2
 LOADS_PER_CYCLE = 2
 INSTRUCTIONS_PER_CYCLE = 4.5
 CACHE_LINE = 64
+CACHE_WAYS = 8
+WAY_BYTES = 4096
 LINE_CYCLES = 0.5
 MIN_STREAMED_BYTES = 32 << 10
 PARALLEL_CYCLES = 2500
@@ -145,6 +147,8 @@ def _step_cycles(
         else:
             loads += along_rows
             lines += (along_rows - 1) * lines_a_step(contraction, operand, tile.row_loop)
+        if along_rows > 1 and _rows_collide(contraction, operand, tile, rows):
+            lines += along_rows
     arithmetic = rows * vectors * contraction.instructions
     limit = max(
         arithmetic / FMAS_PER_CYCLE,
@@ -155,6 +159,13 @@ def _step_cycles(
     )
     # Among tiles that all could run at peak, the one that loads least comes closest.
     return limit + 0.1 * loads + LINE_CYCLES * lines + 0.1
+
+
+def _rows_collide(contraction: Contraction, operand: Operand, tile: RegisterTile, rows: int) -> bool:
+    """Rows that lie a large power of two apart share a few sets of the cache, and push one another out."""
+    is_repacked = operand.is_constant and tile.vector_loop not in contraction.reduced
+    sets = WAY_BYTES // math.gcd(operand.strides[tile.row_loop] * contraction.item_bytes, WAY_BYTES)
+    return not is_repacked and rows > CACHE_WAYS * sets
 
 
 def lines_a_step(contraction: Contraction, operand: Operand, loop: int) -> float:

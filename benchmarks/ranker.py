@@ -44,9 +44,10 @@ BREADTH = 2
 
 
 def targets():
-    """Mostly the host, but also one thread, and narrower vectors without FMA, so that the trees meet several CPUs."""
+    """Mostly the host, but also one thread, and narrower vectors, so that the trees meet several kinds of CPU."""
     host = Target.host()
-    return {host: 7, dataclasses.replace(host, threads=1): 2, dataclasses.replace(host, isa="baseline"): 1}
+    shares = {host: 8, dataclasses.replace(host, threads=1): 2, dataclasses.replace(host, isa="baseline"): 1}
+    return shares | ({dataclasses.replace(host, isa="avx2"): 6} if host.isa.startswith("avx512") else {})
 
 
 def explore(space, timings, rng):

@@ -1,6 +1,19 @@
 """The benchmarks' charts. They need matplotlib, from the `plots` extra."""
 
+import argparse
+import importlib.util
+from pathlib import Path
+
 COLOURS = ["#9aa0a6", "#e69f00", "#009e73", "#0b62d6"]
+
+
+def chart_file(text):
+    """The type of a `--chart` flag. A chart is drawn after minutes of timing, so what would stop it is found first."""
+    if not importlib.util.find_spec("matplotlib"):
+        raise argparse.ArgumentTypeError("a chart needs matplotlib, from the `plots` extra")
+    if not Path(text).parent.is_dir():
+        raise argparse.ArgumentTypeError(f"there is no folder {Path(text).parent}")
+    return text
 
 
 def _figure(columns, size):

@@ -185,7 +185,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=10, help="of tuning, for each file")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--chart", metavar="FILE", help="plot our speed over each peer's")
+    parser.add_argument("--chart", type=charts.chart_file, metavar="FILE", help="plot our speed over each peer's")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"there is no {unknown[0]}. Choices: {', '.join(BENCHMARKS)}")

@@ -168,7 +168,7 @@ def main():
     parser.add_argument("--trials", type=int, default=65)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--chart", metavar="FILE", help="plot the best latency against trials")
+    parser.add_argument("--chart", type=charts.chart_file, metavar="FILE", help="plot the best latency against trials")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"there is no {unknown[0]}. Choices: {', '.join(BENCHMARKS)}")

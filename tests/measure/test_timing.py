@@ -72,6 +72,21 @@ def test_interleaving_ranks_rightly_on_a_machine_that_slows_down():
     assert slower.seconds / faster.seconds == pytest.approx(1.1, abs=0.02)
 
 
+def test_a_race_lets_large_weights_return_to_the_cache():
+    calls_made = []
+
+    def kernel(latency, refill):
+        def timer(calls):
+            streak = len(list(itertools.takewhile(lambda earlier: earlier is timer, reversed(calls_made))))
+            calls_made.append(timer)
+            return latency * calls * (1 + refill / 2**streak)
+
+        return timer
+
+    timings = Stopwatch().time_interleaved([kernel(8e-4, 0.6), kernel(9e-4, 0.0)], [8e-4, 9e-4], 0.1)
+    assert [timing.seconds for timing in timings] == pytest.approx([8e-4, 9e-4], rel=0.03)
+
+
 def test_a_cold_weight_is_not_used_again_until_the_cache_has_been_filled():
     ring, weight = ColdWeights(cache_bytes=1 << 20), np.ones((100, 100), np.float32)
     turns = [ring.stand_in(weight) for _ in range((1 << 20) // weight.nbytes + 2)]

@@ -21,7 +21,8 @@ _WARM_UP_SECONDS = 10e-3
 _LONG_CALL = 2e-3
 _VERY_LONG_CALL = 0.1
 _LOSER_RATIO = 1.25
-_WINDOW_SECONDS = 2e-3
+_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 2e-3, 8e-3
+_STILL_FALLING = 0.97
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 40
 _REMEMBERED_PACES = 512
 _QUIET_SHARE = 0.15
@@ -86,10 +87,8 @@ class Stopwatch:
             rounds.append([0.0] * len(timers))
             for place in range(len(timers)):
                 number = (len(rounds) + place) % len(timers)
-                window = [timers[number](calls[number])]
-                while sum(window) < _WINDOW_SECONDS and len(window) < 16:
-                    window.append(timers[number](calls[number]))
-                rounds[-1][number] = statistics.median_low(window) / calls[number]
+                window = _window(timers[number], calls[number])
+                rounds[-1][number] = statistics.median_low(window[len(window) // 2 :]) / calls[number]
                 spent += sum(window)
 
         # Each kernel is judged against the others of the same round, and the winner's quieter rounds set the level.
@@ -139,7 +138,7 @@ class Stopwatch:
     def _settled_pace(self) -> float:
         """The pace once idle cores have stopped speeding up."""
         before, pace = math.inf, self._pace()
-        while 1.1 * self._quiet < pace < 0.97 * before:
+        while 1.1 * self._quiet < pace < _STILL_FALLING * before:
             before, pace = pace, self._pace()
         return min(before, pace)
 
@@ -164,6 +163,17 @@ def race_seconds(latency: float) -> float:
 
 def _fewest_rounds(latency: float) -> int:
     return 1 if latency > _VERY_LONG_CALL else _FEWEST_ROUNDS
+
+
+def _window(timer: Timer, calls: int) -> list[float]:
+    """One turn in a race. Rivals push large weights out of the cache, so it goes on while the kernel speeds up."""
+    samples = [timer(calls)]
+    while len(samples) < 16:
+        is_warming = samples[-1] < _STILL_FALLING * samples[-3:][0]
+        if sum(samples) >= (_LONGEST_WINDOW_SECONDS if is_warming else _WINDOW_SECONDS):
+            break
+        samples.append(timer(calls))
+    return samples
 
 
 def _calibrate(timer: Timer) -> int:

@@ -1,13 +1,14 @@
 """Tune and time with TVM MetaSchedule: python run_tvm.py MODEL.onnx TRIALS [THREADS [FOLDER]]
 
 TVM gets every advantage we found: weight prepacking, builders that stay alive, 20 ms of timing a
-trial instead of 100, rounds of 32, and no import of its tensor intrinsics. That import is of no use
-to float32 on a CPU and takes about 40 s, so the stock builder (30 s limit) times out on every trial.
+trial instead of 100, rounds of 32, and no tensor intrinsics but those for x86. The rest are of no use
+to float32 on a CPU and take about 40 s to import, so the stock builder (30 s limit) times out on every trial.
 Prints JSON; `curve` holds (seconds, trials, estimated microseconds) after each round.
 FOLDER keeps the records: a second run with it only times the result again.
 """
 
 import contextlib
+import importlib
 import json
 import logging
 import os
@@ -28,7 +29,10 @@ from tvm.relax.frontend.onnx import from_onnx
 from tvm.s_tir import meta_schedule as ms
 from tvm.support.popen_pool import PopenPoolExecutor, StatusKind
 
-sys.modules["tvm.s_tir.tensor_intrin"] = types.ModuleType("tensor_intrin")
+intrinsics = sys.modules["tvm.s_tir.tensor_intrin"] = types.ModuleType("tensor_intrin")
+intrinsics.__path__ = [str(Path(tvm.s_tir.__file__).with_name("tensor_intrin"))]
+# With AVX-512, TVM's default rules do not start without these two, though they serve int8 alone.
+importlib.import_module("tvm.s_tir.tensor_intrin.x86")
 
 
 def build_one(mod, target) -> str:
